@@ -1,0 +1,1 @@
+"""Derivatives, written as ordinary graphs so that they can be differentiated again."""

@@ -1,0 +1,118 @@
+"""A register-tiled matrix product for any strides, generated once for each dtype."""
+
+import functools
+
+from lazyt.cpu_gen import jit
+from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
+from lazyt.cpu_gen.operations import operation
+from lazyt.dtypes import ITEMSIZE
+
+TILE_ROWS = (2, 4, 6)  # the largest fills the registers; the others finish a block
+BLOCK_ROWS = 144  # of `a`, whose block stays in the L2 cache
+PANEL_BYTES = 16384  # of `b`, whose packed panel stays in the L1 cache
+
+
+@functools.cache
+def routine(dtype: str) -> jit.Code:
+    """matmul(out, a, b, rows, columns, depth, a's two strides, b's two strides, worker, workers)."""
+    module = Module()
+    _Matmul(module, dtype)
+    return module.load("matmul")
+
+
+class _Matmul:
+    def __init__(self, module: Module, dtype: str) -> None:
+        unit = jit.vector_unit()
+        self.dtype, self.lanes = dtype, unit.bytes // ITEMSIZE[dtype]
+        self.vectors = unit.registers // 8
+        self.width = self.lanes * self.vectors
+        self.run = PANEL_BYTES // (self.width * ITEMSIZE[dtype]) * self.vectors // 2
+        self.f = f = module.function("matmul", ["ptr"] * 3 + ["int64"] * 9, exported=True)
+        out, a, b, rows, self.columns, depth, *strides, worker, workers = f.parameters
+        self.panel = f.allocate(dtype, count=self.run * self.width)
+        packed_a = f.allocate(dtype, count=self.run * BLOCK_ROWS)
+        panels = f.blocks_in(self.columns, self.width)
+        jobs = f.multiply(f.blocks_in(rows, BLOCK_ROWS), panels)
+        first_job, end_job = (f.binary("sdiv", f.multiply(jobs, k), workers) for k in (worker, f.add(worker, 1)))
+        is_transposed = f.binary("and", f.equal(strides[0], 1), f.less(1, strides[1]))
+
+        with f.loop(0, f.maximum(depth, 1), self.run) as start, f.loop(first_job, end_job) as job:
+            self.count, self.is_first = f.minimum(f.subtract(depth, start), self.run), f.equal(start, 0)
+            top, left = (
+                f.multiply(f.binary("sdiv", job, panels), BLOCK_ROWS),
+                f.multiply(f.binary("srem", job, panels), self.width),
+            )
+            height, wide = (
+                f.minimum(f.subtract(rows, top), BLOCK_ROWS),
+                f.minimum(f.subtract(self.columns, left), self.width),
+            )
+            self.is_full = f.equal(wide, self.width)
+            remaining = f.convert("trunc", wide, "int32")
+            self.masks = [
+                f.less(lane_numbers(range(k, k + self.lanes), "int32"), remaining)
+                for k in range(0, self.width, self.lanes)
+            ]
+            block = self._at(a, top, start, *strides[:2])
+            is_new_block = f.binary("or", f.equal(job, first_job), f.equal(left, 0))
+            with f.when(f.binary("and", is_transposed, is_new_block)), f.loop(0, self.count) as k:
+                line = self._at(block, k, 0, strides[1], 0)
+                f.copy(self._at(packed_a, k, 0, BLOCK_ROWS, 0), line, f.multiply(height, ITEMSIZE[dtype]))
+            block, a_step = f.select(is_transposed, packed_a, block), f.select(is_transposed, BLOCK_ROWS, strides[1])
+            self._pack(self._at(b, start, left, *strides[2:]), wide, *strides[2:])
+            with f.loop(0, height, TILE_ROWS[-1]) as row:
+                used = f.minimum(f.subtract(height, row), TILE_ROWS[-1])
+                corner = self._at(out, f.add(top, row), left, self.columns, 1)
+                for fewer, size in zip((0, *TILE_ROWS), TILE_ROWS):
+                    with f.when(f.binary("and", f.less(fewer, used), f.less(used, size + 1))):
+                        self._tile(corner, self._at(block, row, 0, strides[0], 0), strides[0], a_step, size, used)
+
+    def _at(self, base: Register, row: Register | int, column: Register | int, *strides: Register | int) -> Register:
+        f = self.f
+        return f.offset(base, f.add(f.multiply(row, strides[0]), f.multiply(column, strides[1])), self.dtype)
+
+    def _pack(self, b: Register, wide: Register, row_stride: Register, column_stride: Register) -> None:
+        f = self.f
+        is_contiguous = f.equal(column_stride, 1)
+        with f.loop(0, self.count) as k:
+            for v, mask in enumerate(self.masks):
+                line = f.load(
+                    self._at(b, k, v * self.lanes, row_stride, 1),
+                    self.dtype,
+                    self.lanes,
+                    f.binary("and", mask, is_contiguous),
+                )
+                f.store(line, self._at(self.panel, k, v * self.lanes, self.width, 1))
+        with f.loop(0, f.select(is_contiguous, 0, wide)) as j, f.loop(0, self.count) as k:
+            f.store(
+                f.load(self._at(b, k, j, row_stride, column_stride), self.dtype),
+                self._at(self.panel, k, j, self.width, 1),
+            )
+
+    def _tile(
+        self, out: Register, a: Register, row_stride: Register, step: Register, size: int, used: Register
+    ) -> None:
+        """`used` rows of the result. A spare last row of the tile repeats the one before it."""
+        f, dtype, lanes = self.f, self.dtype, self.lanes
+        zero = f.widened(constant(0, dtype), lanes)
+        sums = [[f.variable(zero) for _ in range(self.vectors)] for _ in range(size)]
+        rows = [*range(size - 1), f.subtract(used, 1)]
+        with f.loop(0, self.count) as k:
+            line = [
+                f.load(self._at(self.panel, k, v * lanes, self.width, 1), dtype, lanes) for v in range(self.vectors)
+            ]
+            for row, slots in zip(rows, sums):
+                factor = f.widened(f.load(self._at(a, row, k, row_stride, step), dtype), lanes)
+                for slot, vector in zip(slots, line):
+                    f.store(operation(f, "multiply_add", dtype, [factor, vector, f.load(slot, dtype, lanes)]), slot)
+        places = [
+            (slot, self._at(out, row, v * lanes, self.columns, 1), self.masks[v])
+            for row, slots in zip(rows, sums)
+            for v, slot in enumerate(slots)
+        ]
+        with f.when(f.binary("xor", self.is_first, constant(True, "bool"))):
+            for slot, place, mask in places:
+                f.store(f.binary("fadd", f.load(slot, dtype, lanes), f.load(place, dtype, lanes, mask)), slot)
+        for is_masked in (False, True):  # masked stores are slow on some processors
+            with f.when(f.binary("xor", self.is_full, constant(is_masked, "bool"))):
+                for slot, place, mask in places:
+                    f.store(f.load(slot, dtype, lanes), place, mask if is_masked else None)

@@ -1,0 +1,211 @@
+"""Renders one kernel as an LLVM function."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+from lazyt.cpu_gen import maths
+from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
+from lazyt.cpu_gen.operations import across_lanes, cast, operation, polynomial
+from lazyt.cpu_gen.vectorise import Vectoriser, cost_of
+from lazyt.fusion.hints import Hints
+from lazyt.fusion.index import Atom, Axis, Index, Symbol, product, total
+from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
+from lazyt.fusion.nest import Pass, Statement, nest
+from lazyt.graph import toposort
+
+LONGEST_KEPT_ROW = 4096
+WORK_FOR_A_THREAD = 100_000  # in additions of one element; a few microseconds
+
+
+def stored_as(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+class KernelFunction:
+    """Takes the kernel's buffers, then its `symbols`, then if it is threaded a worker's number and their count.
+
+    `pinned` symbols are compiled in as constants, which changes no result.
+    """
+
+    def __init__(
+        self, module: Module, name: str, kernel: Kernel, hints: Hints, pinned: Mapping[Symbol, int], inline: bool
+    ) -> None:
+        self.hints, self.pinned = hints, pinned
+        statements = nest(kernel, self._may_keep)
+        self.vector_lanes = Vectoriser(kernel, statements, hints).lanes
+        self.work = _work(statements)
+        long_axes = [axis for axis in kernel.grid if not hints.at_most(axis.extent, 16)] or kernel.grid
+        self.split = long_axes[0] if long_axes and not hints.at_most(self.work, 2 * WORK_FOR_A_THREAD) else None
+        self.symbols = [symbol for symbol in kernel.symbols if symbol not in pinned]
+        parameters = ["ptr"] * len(kernel.buffers) + ["int64"] * (len(self.symbols) + 2 * bool(self.split))
+        self.f = module.function(name, parameters, "alwaysinline" if inline and not self.split else "noinline")
+        self.pointers = dict(zip(kernel.buffers, self.f.parameters))
+        self.known: ChainMap[Atom, Register] = ChainMap(
+            dict(zip(self.symbols, self.f.parameters[len(kernel.buffers) :]))
+        )
+        self.known.update({symbol: constant(value) for symbol, value in pinned.items()})
+        self.rows: dict[Value, tuple[Register, int]] = {}  # where kept values are, and their lanes
+        self.axis: Axis | None = None  # the vector axis, its lanes, and which of them are in range
+        self.lanes = 1
+        self.tail: Register | None = None
+        self._statements(statements)
+
+    def _may_keep(self, axis: Axis, value: Value) -> bool:
+        is_costly = value.op == "reduce" or cost_of(value) > 3
+        return is_costly and self.hints.surely_at_most(axis.bound, LONGEST_KEPT_ROW)
+
+    def _index(self, index: Index, first_lane: bool = False) -> Register:
+        def lookup(atom: Atom) -> Register:
+            if atom is self.axis and not first_lane:
+                return self.f.add(self.known[atom], lane_numbers(range(self.lanes)))
+            return self.known[atom]
+
+        return polynomial(self.f, index, lookup)
+
+    def _statements(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, Pass):
+                self._pass(statement)
+            elif isinstance(statement, Store):
+                self._store(statement)
+            else:
+                self.known[statement] = self._value(statement)
+
+    def _value(self, value: Value) -> Register:
+        if value.op == "const":
+            return constant(value.attr, value.dtype)
+        if value.op == "index":
+            return self._index(value.attr)
+        if value.op == "load":
+            return self._load(*value.attr, self.known[value.operands[0]] if value.operands else None)
+        if value.op in maths.INLINE:
+            (x,) = value.operands
+            inlined = {x: self.known[x]}
+            for part in toposort([result := maths.INLINE[value.op](x)], lambda part: () if part is x else part.inputs):
+                if part is not x:
+                    operands = [inlined[operand] for operand in part.operands]
+                    inlined[part] = operation(self.f, part.op, part.dtype, operands) if operands else self._value(part)
+            return inlined[result]
+        return operation(self.f, value.op, value.dtype, [self.known[operand] for operand in value.operands])
+
+    def _address(self, buffer: Buffer, offset: Index, lanes: int) -> tuple[Register, bool]:
+        """A pointer to consecutive lanes, or else one for each lane; and whether consecutive lanes run backwards."""
+        stride = offset.stride(self.axis) if self.axis and lanes > 1 else 1
+        if stride in (1, -1):
+            count = self._index(offset - (lanes - 1) if stride == -1 else offset, first_lane=True)
+        else:
+            count = self.f.widened(self._index(offset), lanes)
+        return self.f.offset(self.pointers[buffer], count, stored_as(buffer.dtype)), stride == -1
+
+    def _in_range(self, mask: Register | None, lanes: int) -> Register | None:
+        if lanes == 1 or self.tail is None:
+            return mask and self.f.widened(mask, lanes)
+        return self.tail if mask is None else self.f.binary("and", mask, self.tail)
+
+    def _reversed(self, x: Register) -> Register:
+        return self.f.shuffle(x, range(x.lanes)[::-1])
+
+    def _load(self, buffer: Buffer, offset: Index, mask: Register | None) -> Register:
+        f, dtype = self.f, stored_as(buffer.dtype)
+        lanes = self.lanes if self.axis in offset.axes or (mask and mask.lanes > 1) else 1
+        mask = self._in_range(mask, lanes)
+        pointer, backwards = self._address(buffer, offset, lanes)
+        if mask and pointer.lanes == lanes:  # reading a zero in place of each masked element needs no branches
+            pointer, mask = f.select(mask, pointer, f.variable(constant(0))), None
+        loaded = f.load(pointer, dtype, lanes, mask and (self._reversed(mask) if backwards else mask))
+        loaded = self._reversed(loaded) if backwards else loaded
+        return f.binary("icmp ne", loaded, constant(0, dtype)) if buffer.dtype == "bool" else loaded
+
+    def _store(self, store: Store) -> None:
+        f, lanes = self.f, self.lanes
+        value, own_mask = self.known[store.value], None if store.mask is TRUE else self.known[store.mask]
+        if store.combine:
+            value = operation(f, store.combine, value.dtype, [self._load(store.buffer, store.offset, own_mask), value])
+        value, mask = f.widened(cast(f, value, stored_as(value.dtype)), lanes), self._in_range(own_mask, lanes)
+        pointer, backwards = self._address(store.buffer, store.offset, lanes)
+        if backwards:
+            value, mask = self._reversed(value), mask and self._reversed(mask)
+        if own_mask is None or mask is None:
+            f.store(value, pointer, mask)
+        else:
+            with f.when(across_lanes(f, "bitwise_or", mask)):
+                f.store(value, pointer, mask if lanes > 1 else None)
+
+    def _pass(self, loop: Pass) -> None:
+        f, axis = self.f, loop.axis
+        is_vector = loop in self.vector_lanes
+        if is_vector:
+            self.axis, self.lanes = axis, self.vector_lanes[loop]
+        step = self.lanes if is_vector else 1
+
+        def lanes_of(value: Value) -> int:
+            return self.lanes if self.axis in value.axes else 1
+
+        totals = {}
+        for reduction in loop.reductions:
+            start = self._value(neutral(reduction.attr[0], reduction.dtype))
+            lanes = self.lanes if is_vector else lanes_of(reduction)
+            totals[reduction] = f.variable(f.widened(start, lanes)), lanes
+        for value in loop.kept:
+            row = self.hints.rounded(axis.bound, LONGEST_KEPT_ROW, 4) + step
+            self.rows[value] = f.allocate(stored_as(value.dtype), count=row * lanes_of(value) // step), lanes_of(value)
+
+        first, end = self._range(axis, step)
+        extent = axis.extent.substitute({symbol: Index.of(value) for symbol, value in self.pinned.items()}).number  # type: ignore[misc]
+        if extent is None or extent >= step:
+            with f.loop(first, f.subtract(end, step - 1), step) as counter:
+                self._step(loop, counter, totals)
+        if is_vector and (extent is None or extent % step):
+            counter = f.binary("and", end, -step)
+            with f.when(f.binary("and", f.less(counter, end), f.binary("icmp sle", first, counter))):
+                left = (
+                    constant(extent % step, "int32")
+                    if extent
+                    else f.convert("trunc", f.subtract(end, counter), "int32")
+                )
+                self.tail = f.less(lane_numbers(range(step), "int32"), left)
+                self._step(loop, counter, totals)
+                self.tail = None
+
+        for reduction, (slot, lanes) in totals.items():
+            result = f.load(slot, reduction.dtype, lanes)
+            self.known[reduction] = across_lanes(f, reduction.attr[0], result) if is_vector else result
+        if is_vector:
+            self.axis, self.lanes = None, 1
+
+    def _range(self, axis: Axis, step: int) -> tuple[Register, Register]:
+        """This worker's share of an axis, in whole vectors."""
+        f, extent = self.f, self._index(axis.extent)
+        if axis is not self.split:
+            return constant(0), extent
+        worker, workers = f.parameters[-2:]
+        first, end = (
+            f.multiply(f.binary("sdiv", f.multiply(f.blocks_in(extent, step), k), workers), step)
+            for k in (worker, f.add(worker, 1))
+        )
+        return first, f.minimum(end, extent)
+
+    def _step(self, loop: Pass, counter: Register, totals: Mapping[Value, tuple[Register, int]]) -> None:
+        f, is_vector = self.f, loop in self.vector_lanes
+        self.known = self.known.new_child({loop.axis: counter})
+
+        def place_in_row(value: Value) -> Register:
+            row, lanes = self.rows[value]
+            return f.offset(row, counter if is_vector else f.multiply(counter, lanes), value.dtype)
+
+        for value in loop.recalled:
+            self.known[value] = f.load(place_in_row(value), value.dtype, self.rows[value][1])
+        self._statements(loop.body)
+        for value in loop.kept:
+            f.store(f.widened(self.known[value], self.rows[value][1]), place_in_row(value))
+        for reduction, (slot, lanes) in totals.items():
+            old = f.load(slot, reduction.dtype, lanes)
+            new = operation(f, reduction.attr[0], reduction.dtype, [self.known[reduction.operands[0]], old])
+            f.store(f.select(self.tail, new, old) if is_vector and self.tail else new, slot)
+        self.known = self.known.parents
+
+
+def _work(statements: Sequence[Statement]) -> Index:
+    return total(
+        product([s.axis.bound, _work(s.body) + 1]) if isinstance(s, Pass) else Index.of(cost_of(s)) for s in statements
+    )

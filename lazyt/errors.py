@@ -1,0 +1,13 @@
+"""The exceptions that are particular to lazyt."""
+
+
+class MissingInputError(ValueError):
+    """An expression needs a placeholder that is not among the function's inputs."""
+
+
+class UnusedInputError(ValueError):
+    """A function's input is listed twice, or no output or update needs it."""
+
+
+class DisconnectedInputError(ValueError):
+    """A gradient was asked for a variable that the cost does not depend on."""

@@ -1,0 +1,285 @@
+"""The immutable graph node, its type, and its operators."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import lazyt
+from lazyt.dtypes import Element, Strength, canonical
+from lazyt.graph import toposort
+
+
+class Op(Enum):
+    """The primitives. `lazyt.primitives` documents the operands and `attr` of each."""
+
+    INPUT = auto()
+    SHARED = auto()
+    CONSTANT = auto()
+    ELEMENTWISE = auto()
+    SIZE = auto()
+    REQUIRE = auto()
+    POSITION = auto()
+    IOTA = auto()
+    DIMSHUFFLE = auto()
+    PATTERN = auto()
+    BROADCAST = auto()
+    RESHAPE = auto()
+    SLICE = auto()
+    PLACE = auto()
+    CONCAT = auto()
+    GATHER = auto()
+    SCATTER = auto()
+    REDUCE = auto()
+    MATMUL = auto()
+    LOOP = auto()
+    RESULT = auto()
+
+    __hash__ = object.__hash__  # Enum's own hash is a Python call, and passes hash an Op for every node
+
+
+@dataclass(frozen=True, init=False)
+class TensorType:
+    """A dtype, and for each axis whether it is known to have size 1. Call it to make a placeholder."""
+
+    dtype: str
+    broadcastable: tuple[bool, ...]
+    strength: Strength
+
+    def __init__(self, dtype: Any, broadcastable: Iterable[bool], strength: Strength = Strength.STRONG) -> None:
+        self.__dict__.update(
+            dtype=dtype if dtype in _COMMON_DTYPES else canonical(dtype),
+            broadcastable=tuple(map(bool, broadcastable)),
+            strength=strength,
+        )
+
+    @property
+    def ndim(self) -> int:
+        return len(self.broadcastable)
+
+    @property
+    def element(self) -> Element:
+        return self.dtype, self.strength
+
+    def with_pattern(self, broadcastable: Iterable[bool]) -> TensorType:
+        return TensorType(self.dtype, broadcastable, self.strength)
+
+    def strong(self) -> TensorType:
+        return self if self.strength is Strength.STRONG else TensorType(self.dtype, self.broadcastable)
+
+    def __call__(self, name: str | None = None) -> Variable:
+        return Variable(Op.INPUT, (), None, self, name)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join('1' if unit else '?' for unit in self.broadcastable)}]"
+
+
+_COMMON_DTYPES = frozenset({"float32", "float64", "int64", "bool"})
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_serials = itertools.count()
+
+
+def _user_line() -> tuple[str, int]:
+    frame = sys._getframe(2)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _method(name: str) -> Callable[..., Variable]:
+    """A method that calls `lazyt.tensor.<name>`, looked up late because that package is built on this module."""
+
+    def method(*args: Any, **kwargs: Any) -> Variable:
+        return getattr(lazyt.tensor, name)(*args, **kwargs)
+
+    method.__doc__ = f"See `lazyt.tensor.{name}`."
+    return method
+
+
+def _operator(name: str) -> tuple[Callable[..., Variable], Callable[..., Variable]]:
+    forward = _method(name)
+    return forward, lambda right, left: forward(left, right)
+
+
+def _spread(arguments: tuple[Any, ...]) -> Any:
+    """Methods such as `transpose` take either several arguments or one list."""
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple | range) else arguments
+
+
+class Variable:
+    """A symbolic array: one primitive applied to operands. Only its `name` ever changes."""
+
+    __slots__ = ("__dict__", "__weakref__", "attr", "name", "op", "operands", "origin", "serial", "type")
+    __array_ufunc__ = None  # makes `array + variable` defer to the variable
+
+    def __init__(
+        self,
+        op: Op,
+        operands: Iterable[Variable],
+        attr: Any,
+        type: TensorType,
+        name: str | None = None,
+        origin: tuple[str, int] | None = None,
+    ) -> None:
+        self.op = op
+        self.operands = tuple(operands)
+        self.attr = attr
+        self.type = type
+        self.name = name
+        self.origin = origin or _user_line()
+        self.serial = next(_serials)  # a node is always younger than its operands
+
+    def rebuilt(self, operands: Sequence[Variable]) -> Variable:
+        """The same operation on other operands of the same types."""
+        if all(new is old for new, old in zip(operands, self.operands)):
+            return self
+        return Variable(self.op, operands, self.attr, self.type, self.name, self.origin)
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.broadcastable)
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        return self.type.broadcastable
+
+    @property
+    def shape(self) -> Variable:
+        return lazyt.tensor.shape(self)
+
+    @property
+    def size(self) -> Variable:
+        return lazyt.tensor.size(self)
+
+    @property
+    def T(self) -> Variable:
+        return lazyt.tensor.transpose(self)
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract")
+    __mul__, __rmul__ = _operator("multiply")
+    __truediv__, __rtruediv__ = _operator("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__ = _operator("remainder")
+    __pow__, __rpow__ = _operator("power")
+    __matmul__, __rmatmul__ = _operator("matmul")
+    __and__, __rand__ = _operator("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift")
+    __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
+    __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "absolute", "invert"))
+    __getitem__ = _method("subtensor")
+
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
+    dot, clip, round, astype, take = map(_method, ("dot", "clip", "round", "cast", "take"))
+    flatten, ravel, squeeze, swapaxes = map(_method, ("flatten", "ravel", "squeeze", "swapaxes"))
+    zeros_like, ones_like, copy = map(_method, ("zeros_like", "ones_like", "copy"))
+
+    def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:
+        return lazyt.tensor.reshape(self, shape[0] if len(shape) == 1 else shape, ndim)
+
+    def transpose(self, *axes: Any) -> Variable:
+        return lazyt.tensor.transpose(self, None if not axes or axes[0] is None else _spread(axes))
+
+    def dimshuffle(self, *pattern: Any) -> Variable:
+        """Reorder axes; "x" inserts an axis of size 1, and axes known to have size 1 may be left out."""
+        return lazyt.tensor.dimshuffle(self, _spread(pattern))
+
+    def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
+        """Compute this expression, given a value for each placeholder in it."""
+        return lazyt.runtime.function.evaluate(self, inputs_to_values or {})
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Variable:  # type: ignore[override]
+        return self._compare("equal", other, self is other)
+
+    def __ne__(self, other: object) -> Variable:  # type: ignore[override]
+        return self._compare("not_equal", other, self is not other)
+
+    def _compare(self, name: str, other: object, truth: bool) -> Variable:
+        try:
+            result = getattr(lazyt.tensor, name)(self, other)
+        except TypeError:
+            return NotImplemented
+        if isinstance(other, Variable):
+            result._truth = truth  # lets `variable in some_list` work
+        return result
+
+    def __bool__(self) -> bool:
+        is_data = all(node.op is not Op.INPUT and node.op is not Op.SHARED for node in walk([self]))
+        if "_truth" in self.__dict__ and not is_data:
+            return self.__dict__["_truth"]
+        if is_data:
+            return bool(self.eval())
+        if self.dtype == "bool":
+            raise TypeError(
+                f"{describe(self)} is symbolic and has no truth value yet: "
+                "use T.switch instead of `if`, and & or | instead of `and` or `or`"
+            )
+        return True
+
+    def __iter__(self) -> Iterator[Variable]:
+        return iter(lazyt.tensor.shaping.entries(self))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a symbolic variable cannot be assigned to: use x = T.set_subtensor(x[index], value)")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{describe(self)} is symbolic: compile it with lazyt.function, or call its .eval()")
+
+    def __str__(self) -> str:
+        return repr(self) if self.name is None else str(self.name)
+
+    def __repr__(self) -> str:
+        return f"<{label(self)}: {self.type}>"
+
+
+def label(node: Variable) -> str:
+    return operation(node) if node.name is None else repr(node.name)
+
+
+def operation(node: Variable) -> str:
+    if node.op is Op.ELEMENTWISE:
+        return node.attr
+    if node.op is Op.REDUCE:
+        return node.attr.combine
+    return "scan output" if node.op is Op.RESULT else node.op.name.lower()
+
+
+def describe(node: Variable) -> str:
+    """A node as error messages name it."""
+    while node.name is None and (node.op in (Op.DIMSHUFFLE, Op.PATTERN) or label(node) == "cast"):
+        node = node.operands[0]  # conversions that users did not write
+    return label(node) if node.name is not None else f"the {label(node)} at {location(node)}"
+
+
+def location(node: Variable) -> str:
+    return "{}:{}".format(*node.origin)
+
+
+def walk(outputs: Iterable[Variable]) -> list[Variable]:
+    """The nodes that `outputs` are made from, operands first. Loop bodies are not entered."""
+    return toposort(outputs, lambda node: node.operands)
+
+
+def replace(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
+    """`outputs` with some nodes replaced, all at once, by others of the same types."""
+    new = dict(replacements)
+    oldest = min((node.serial for node in new), default=sys.maxsize)
+    for node in toposort(outputs, lambda node: () if node in new or node.serial < oldest else node.operands):
+        if node not in new and node.serial > oldest:
+            new[node] = node.rebuilt([new.get(operand, operand) for operand in node.operands])
+    return [new.get(output, output) for output in outputs]

@@ -1,0 +1,229 @@
+"""Plans one block, the function's top level or a loop's body, into steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lazyt import loop
+from lazyt import primitives as prim
+from lazyt.expr import Op, Variable, operation
+from lazyt.fusion import buffers
+from lazyt.fusion.expand import Element, Expander, Expansion, as_int64, element
+from lazyt.fusion.groups import Grouping, Task
+from lazyt.fusion.index import ZERO, Axis, Index, product
+from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value, load
+from lazyt.fusion.roots import Root, Roots
+from lazyt.fusion.schedule import (
+    Copy,
+    Launch,
+    Let,
+    Loop,
+    Matmul,
+    Program,
+    Read,
+    Reserve,
+    Step,
+    Target,
+    Verify,
+    all_steps,
+)
+from lazyt.fusion.shapes import Shapes
+from lazyt.fusion.transforms import tidy
+from lazyt.graph import answer_with, evaluate
+
+
+class Block:
+    """`views` say where the leaves are.
+
+    Each of `results` is left in a buffer that nothing else changes. Each of `copied` goes into its buffer once
+    nothing needs that buffer's old contents, and each of `written` goes straight into its view.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        shapes: Shapes,
+        views: Mapping[Variable, View],
+        results: Sequence[Variable] = (),
+        copied: Sequence[tuple[Variable, Buffer]] = (),
+        written: Sequence[tuple[Variable, View]] = (),
+    ) -> None:
+        self.program, self.target, self.shapes, self.hints = program, target, shapes, shapes.hints
+        self.views = dict(views)
+        self.given = {view.buffer for view in views.values()} | {buffer for _, buffer in copied}
+        copied = [(node, buffer) for node, buffer in copied if node not in views or views[node].buffer is not buffer]
+        self.written = {prim.identity(node): view for node, view in written}
+        outputs = [*results, *(node for node, _ in copied)]
+        shapes.infer([*outputs, *self.written])
+        self.roots = Roots(shapes, target, outputs, list(self.written), views)
+        self.grouping = Grouping(self.roots)
+        self.overwriting = set(self.roots.outputs[len(results) :])
+        steps = self._ordered_steps()
+        sources = [self.view(node).buffer for node in self.roots.outputs]
+        self.result_buffers = sources[: len(results)]
+        steps += [Copy(buffer, source, source.count) for source, (_, buffer) in zip(sources[len(results) :], copied)]
+        self.steps = buffers.remove_copies(steps, program, self.given, self.result_buffers)
+
+    def view(self, node: Variable) -> View:
+        """Where a node that is not a view is stored."""
+        if node not in self.views:
+            buffer = Buffer(node.dtype, self.shapes.count(node), node.name)
+            self.views[node] = View.whole(buffer, self.shapes[node])
+            if node.op is Op.CONSTANT:
+                self.program.constants[buffer] = node.attr
+        return self.views[node]
+
+    def strided(self, node: Variable, forwards: bool = False) -> View:
+        axes, source = self.roots.locate(node, forwards)
+        view = self.view(source.node)
+        address = view.address(source.indices)
+        return View(view.buffer, address.substitute(dict.fromkeys(axes, ZERO)), tuple(map(address.coefficient, axes)))
+
+    def _ordered_steps(self) -> list[Step]:
+        def runs_late(task: Task) -> bool:
+            nodes = [root.node for root in task.members if not root.checks] if task.opaque is None else [task.opaque]
+            return any(
+                node in self.overwriting or node is task.opaque and node.op in (Op.PLACE, Op.SCATTER) for node in nodes
+            )
+
+        tasks = self.grouping.ordered(runs_late)
+        steps: list[Step] = []
+        for phase in range(max([0, *self.shapes.phase.values(), *self.shapes.host_steps]) + 1):
+            for node, symbol in self.shapes.reads.items():
+                if self.shapes.phase[node] + 1 == phase:
+                    steps += [Verify(), Read(symbol, self.view(self.roots.storage_of(node)).buffer)]
+            steps += self.shapes.host_steps[phase]
+            steps += [step for task in tasks if task.phase == phase for step in self._task_steps(task)]
+        checking = [
+            k for k, step in enumerate(steps) if any(getattr(s, "checks_indices", False) for s in all_steps([step]))
+        ]
+        if checking and not self.shapes.parent:
+            steps.insert(checking[-1] + 1, Verify())
+        return steps
+
+    def _task_steps(self, task: Task) -> list[Step]:
+        node = task.opaque
+        if node is None:
+            return self._launch(self._fused_kernel(task), any(root.checks for root in task.members))
+        if node.op is Op.LOOP:
+            return self._loop(node)
+        if node.op is Op.MATMUL:
+            a, b = (self.strided(x, forwards=True) for x in node.operands)
+            return [Matmul(self.view(node), a, b, self.shapes[node], self.shapes[node.operands[0]][-1])]
+        return [self._copy(self.view(node).buffer, node.operands[0]), *self._launch(self._writing_kernel(node))]
+
+    def _launch(self, kernel: Kernel, checks_indices: bool = False) -> list[Step]:
+        kernel = tidy(kernel, self.hints)
+        return [Launch(kernel, checks_indices)] if kernel.stores else []
+
+    def _copy(self, destination: Buffer, node: Variable) -> Copy:
+        return Copy(destination, self.view(self.roots.storage_of(node)).buffer, self.shapes.count(node))
+
+    def _fused_kernel(self, task: Task) -> Kernel:
+        expander, memo = Expander(self.shapes, self.roots.stand_ins), dict[Element, Value]()
+        inside = {root.node for root in task.members if not root.checks} | self.shapes.on_host
+
+        def expand(wanted: Element) -> Expansion:
+            node = wanted.node
+            if self.roots.is_provided(node) or (node in self.grouping.root_of and node not in inside):
+                return load(self.view(node).buffer, self.view(node).address(wanted.indices), wanted.mask)
+            return (yield from expander(wanted))
+
+        grid = [self.hints.axis(lane[task.members[0]].extent) for lane in task.grid]
+        read_outside = {read.node for later in task.needed_by for root in later.members for read in root.reads}
+        stores = []
+        for root in task.members:
+            indices, serial = self._indices(root, {lane[root]: axis for lane, axis in zip(task.grid, grid)}, expander)
+            if root.checks:
+                index = evaluate(element(root.node.operands[0], indices), expand, memo)
+                stores += self._index_check(root.node, as_int64(index), serial)
+            elif root.node in self.written or root.node in self.roots.stored or root.node in read_outside:
+                view = self.written.get(root.node) or self.view(root.node)
+                value = evaluate(element(root.node, indices), expand, memo)
+                stores.append(Store(view.buffer, view.address(indices), value, serial))
+        fused = (node for root in task.members for node in reversed(root.fused) if node.op in _NAMED_OPS)
+        return Kernel(tuple(grid), tuple(stores), tuple(dict.fromkeys(map(operation, fused))))
+
+    def _indices(
+        self, root: Root, parallel: dict[Axis, Axis], expander: Expander
+    ) -> tuple[list[Index], tuple[Axis, ...]]:
+        serial: dict[Axis, Axis] = {}
+        for own in root.axes:
+            if own is not None and own not in parallel:
+                serial[own] = expander.serial_axis(own.extent, serial.values())
+        return [ZERO if own is None else (parallel | serial)[own].index for own in root.axes], tuple(serial.values())
+
+    def _index_check(self, node: Variable, index: Value, serial: tuple[Axis, ...]) -> list[Store]:
+        extent, errors = self.shapes.scalar(node.operands[1]), self.program.errors
+        is_bad = (index < index_value(-extent)) | (index >= index_value(extent))
+        slot = errors.count
+        errors.count += 2
+        self.program.index_failures.append(node.attr)
+        return [
+            Store(errors, slot + k, value, serial, is_bad) for k, value in enumerate([index_value(extent + 1), index])
+        ]
+
+    def _writing_kernel(self, node: Variable) -> Kernel:
+        """A PLACE or SCATTER, as a kernel over its update."""
+        update, positions = node.operands[1], node.operands[2:] if node.op is Op.SCATTER else ()
+        combine = {"add": "add", "max": "maximum"}.get(node.attr.combine)
+        rank = max((position.ndim for position in positions), default=0)
+        is_safe = node.attr.combine in ("put", "max") or node.dtype in self.target.atomic_add_dtypes
+        is_parallel = not rank or (self.target.scatters_in_parallel and is_safe)
+        axes = [self.hints.axis(n, ordered=k < rank and not is_parallel) for k, n in enumerate(self.shapes[update])]
+        indices = [axis.index for axis in axes]
+        expander = Expander(self.shapes, self.roots.stand_ins)
+
+        def read(wanted: Element) -> Value:
+            view = self.strided(wanted.node)
+            return load(view.buffer, view.address(wanted.indices))
+
+        if positions:
+            where = answer_with(read, expander.indexed(node, node.attr.axes, positions, indices, ()))
+        else:
+            where = element(node, expander.viewed(node, indices))
+        first_parallel = 0 if is_parallel else rank if self.target.scatters_in_parallel else len(axes)
+        view, atomic = self.view(node), bool(rank and is_parallel and combine)
+        value = read(element(update, indices))
+        if node.dtype == "bool" and combine:
+            combine = "bitwise_or"
+        store = Store(
+            view.buffer, view.address(where.indices), value, tuple(axes[:first_parallel]), where.mask, combine, atomic
+        )
+        return Kernel(tuple(axes[first_parallel:]), (store,), (operation(node),))
+
+    def _loop(self, node: Variable) -> list[Step]:
+        body, outer, sizes = node.attr, loop.outer_values(node), self.shapes.loops[node]
+        inside, step = sizes.inside, sizes.counter.index
+        views = {x: self.strided(outer[x]) for x in body.constants if x not in inside.on_host}
+        views |= {x: self.strided(outer[x]).row(step) for x in body.items}
+        results = [
+            View.whole(Buffer(x.dtype, product(shape)), shape) for x, shape in zip(body.computed, sizes.results[1:])
+        ]
+        for result in self.roots.order:
+            if result.op is Op.RESULT and result.operands[0] is node and result.attr:
+                self.views[result] = results[result.attr - 1]
+        carries, histories = results[: len(body.carries)], results[len(body.carries) :]
+        views |= dict(zip(body.carries, carries))
+        steps: list[Step] = [self._copy(view.buffer, outer[x]) for x, view in zip(body.carries, carries)]
+        steps += [Let(symbol, ZERO) for symbol in sizes.irregular]
+
+        written = []
+        for k, (output, history) in enumerate(zip(body.outputs, histories)):
+            row = ZERO if k in body.last_only else step
+            written.append((output, history.row(row)))
+            history.buffer.grows = any(s in (sizes.steps_taken, *sizes.irregular) for s in history.buffer.count.symbols)
+            if history.buffer.grows:
+                inside.host_steps[inside.phase[output]].append(Reserve(history.buffer, (row + 1) * history.strides[0]))
+        stop = None if body.stop is None else Buffer("bool", Index.of(1), "stop")
+        copied = list(zip(body.next_carries, (view.buffer for view in carries))) + ([(body.stop, stop)] if stop else [])
+        inner = Block(self.program, self.target, inside, views, (), copied, written).steps
+        state = [view.buffer for view in results] + ([stop] if stop else [])
+        return [
+            *steps,
+            Loop(sizes.counter, sizes.length, inner + ([Verify()] if stop else []), state, stop, sizes.steps_taken),
+        ]
+
+
+_NAMED_OPS = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.GATHER, Op.CONCAT, Op.PLACE, Op.IOTA, Op.MATMUL})

@@ -1,0 +1,78 @@
+"""Plans a whole function for the sizes of one call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from lazyt.expr import Variable
+from lazyt.fusion import buffers
+from lazyt.fusion.block import Block
+from lazyt.fusion.hints import Hints
+from lazyt.fusion.index import ZERO, Atom, Index, Symbol, product
+from lazyt.fusion.kernel import Buffer, View
+from lazyt.fusion.schedule import Program, Result, Target
+from lazyt.fusion.shapes import Inference, Shape, Shapes
+
+
+@dataclass
+class Graph:
+    """A function of `leaves`: its outputs, then a new value for each of `updated`, as written and as optimised."""
+
+    leaves: list[Variable]
+    updated: list[Variable]
+    written: list[Variable]
+    optimised: list[Variable]
+
+
+def plan(
+    graph: Graph,
+    leaf_shapes: Mapping[Variable, Shape],
+    hints: Hints,
+    value_of: Callable[[Variable], Index],
+    target: Target,
+) -> tuple[Program, list[Variable]]:
+    """The program, and the updated variables that change shape: their new values follow the outputs as results."""
+    validation = Inference(hints, value_of, validating=True)
+    Shapes(validation, dict(leaf_shapes)).infer(graph.written)
+    same = _unified(validation.equalities, {size.atom for shape in leaf_shapes.values() for size in shape})
+    shapes = Shapes(
+        Inference(hints, value_of), {x: tuple(n.substitute(same) for n in s) for x, s in leaf_shapes.items()}
+    )
+    shapes.infer(graph.optimised)
+
+    views = {x: View.whole(Buffer(x.dtype, shapes.count(x), x.name), shapes[x]) for x in graph.leaves}
+    program = Program(hints, [view.buffer for view in views.values()], Buffer("int64", ZERO, "errors"))
+    outputs = graph.optimised[: len(graph.optimised) - len(graph.updated)]
+    in_place, resized = [], []
+    for variable, value in zip(graph.updated, graph.optimised[len(outputs) :]):
+        if all(map(hints.surely_equal, shapes[variable], shapes[value])):
+            in_place.append((value, views[variable].buffer))
+        else:
+            resized.append(variable)
+            outputs.append(value)
+    for node in outputs:
+        is_known = all(map(hints.knows, shapes[node]))
+        program.results.append(Result(Buffer(node.dtype, product(shapes[node]), node.name), shapes[node], is_known))
+    pairs = list(zip(outputs, program.results))
+    late = [(node, result) for node, result in pairs if not result.is_preallocated]
+    copied = [(node, result.buffer) for node, result in pairs if result.is_preallocated] + in_place
+    block = Block(program, target, shapes, views, [node for node, _ in late], copied)
+    for (_, result), buffer in zip(late, block.result_buffers):
+        result.buffer = buffer
+    program.steps = block.steps
+    buffers.allocate(program)
+    return program, resized
+
+
+def _unified(equalities: Sequence[Index], sizes: set[Atom | None]) -> dict[Atom, Index]:
+    """Express the leaves' sizes by as few symbols as the equalities allow, so that equal sizes look equal."""
+    same: dict[Atom, Index] = {}
+    for difference in dict.fromkeys(equalities):
+        difference = difference.substitute(same)
+        for symbol in reversed(difference.symbols):
+            sign = difference.coefficient(symbol).number
+            if isinstance(symbol, Symbol) and symbol in sizes and sign in (1, -1):
+                value = symbol.index - difference * sign
+                if symbol not in value.atoms:
+                    same = {other: old.substitute({symbol: value}) for other, old in same.items()} | {symbol: value}
+                    break
+    return same

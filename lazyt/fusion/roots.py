@@ -1,0 +1,265 @@
+"""Which nodes are computed once, as roots, and which are inlined into whatever reads them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lazyt import primitives as prim
+from lazyt.expr import Op, Variable
+from lazyt.fusion import kernel
+from lazyt.fusion.expand import Element, Expander, element
+from lazyt.fusion.hints import TINY
+from lazyt.fusion.index import ZERO, Axis, Index, product, total
+from lazyt.fusion.schedule import Target
+from lazyt.fusion.shapes import Shapes
+from lazyt.fusion.stand_ins import CACHED, is_written_in_place, stand_in
+from lazyt.graph import answer_with, toposort
+from lazyt.scalar_ops import OPS
+
+MOST_FUSED_NODES = 400  # keeps compile time linear in the size of the graph
+MOST_COPIES = 4  # of an inlined node, however cheap
+VIEWS = frozenset({Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE})
+
+
+@dataclass(eq=False)
+class Root:
+    """A node that gets a loop nest of its own, over `axes` (None where the size is known to be 1).
+
+    `loops` are its axes and those it reduces, tiny ones aside. `reads` are the elements that it needs from other
+    roots and from memory. A root that `checks` tests a POSITION's operand instead of computing a value.
+    """
+
+    node: Variable
+    axes: tuple[Axis | None, ...]
+    expander: Expander
+    checks: bool
+    loops: list[Axis] = field(default_factory=list)
+    reads: list[Element] = field(default_factory=list)
+    fused: list[Variable] = field(default_factory=list)
+
+    @property
+    def work(self) -> Index:
+        return product(axis.bound for axis in self.loops)
+
+
+class Cone(NamedTuple):
+    """What inlining a node repeats: its cost in additions, and the large arrays that it reads."""
+
+    cost: int
+    streams: frozenset[Variable]
+
+
+class Roots:
+    """One backward sweep over a block, which passes each reader's demands on to the operands.
+
+    `in_memory` are the block's leaves. Each of `outputs` gets a buffer of its own, while `written` nodes go into
+    views that exist already. `opaque` nodes are made by something other than a fused kernel.
+    """
+
+    def __init__(
+        self,
+        shapes: Shapes,
+        target: Target,
+        outputs: Sequence[Variable],
+        written: Sequence[Variable],
+        in_memory: Mapping[Variable, kernel.View],
+    ) -> None:
+        self.shapes, self.hints, self.target = shapes, shapes.hints, target
+        self.in_memory = in_memory
+        self._copies: dict[Variable, Variable] = {}  # of leaves that are strided
+        self.stand_ins: dict[Variable, Variable] = {}
+        self.roots: list[Root] = []
+        self.opaque: list[Variable] = []
+        self.order = toposort([*outputs, *written], self._edges)
+        self.stored: set[Variable] = set()
+        self.outputs = [self._own_storage(node) for node in outputs]
+        self.stored.update(map(self.storage_of, shapes.reads))
+        self._viewer = Expander(shapes, self.stand_ins)
+        self._demands: dict[Variable, dict[tuple[Root, Element], None]] = defaultdict(dict)
+        self._cones: dict[Variable, Cone] = {}
+        self._choose(set(written))
+
+    def _edges(self, node: Variable) -> Sequence[Variable]:
+        if (other := stand_in(node, self.shapes, self.target)) is None:
+            return node.operands
+        self.shapes.infer([other])
+        self.stand_ins[node] = other
+        return [other]
+
+    def _own_storage(self, node: Variable) -> Variable:
+        storage = self.storage_of(node)
+        if storage in self.stored or storage in self.in_memory or storage.op is Op.CONSTANT:
+            self.order.append(storage := prim.identity(storage))
+            self.shapes.infer([storage])
+        self.stored.add(storage)
+        return storage
+
+    def storage_of(self, node: Variable) -> Variable:
+        """A node with the elements of `node` in the same order, that has or can get a whole buffer."""
+        source = node
+        while source in self.stand_ins or _keeps_order(source):
+            source = self.stand_ins[source] if source in self.stand_ins else source.operands[0]
+        if source not in self.in_memory or self.in_memory[source].is_whole(self.shapes[source]):
+            return source
+        if source not in self._copies:
+            self._copies[source] = prim.identity(source)
+            self.shapes.infer([self._copies[source]])
+        return self._copies[source]
+
+    def locate(self, node: Variable, forwards: bool = False) -> tuple[list[Axis], Element]:
+        """Axes over `node`, and at those the element of the deepest node that it is a strided view of.
+
+        With `forwards`, no stride may be negative.
+        """
+        axes = [Axis(extent) for extent in self.shapes[node]]
+        best = current = element(node, [axis.index for axis in axes])
+        while self._is_view(current.node):
+            current = next(self._viewer(current))
+            if self._is_strided(current, axes, forwards):
+                best = current
+        if best.node in self.in_memory and not self._is_strided(best, axes, forwards):
+            best = best._replace(node=self.storage_of(best.node))
+        return axes, best
+
+    def _is_strided(self, source: Element, axes: Sequence[Axis], forwards: bool) -> bool:
+        view = self.in_memory.get(source.node)
+        steps = view.strides if view else kernel.row_major(self.shapes[source.node])
+        strides = [total(i * step for i, step in zip(source.indices, steps)).stride(axis) for axis in axes]
+        return all(s is not None and not s.axes and (not forwards or self._is_forwards(s)) for s in strides)
+
+    def _is_forwards(self, stride: Index) -> bool:
+        if self.hints.knows(stride):
+            return self.hints.at_most(-stride, 0)
+        return min(stride.terms.values()) > 0 and all(getattr(atom, "name", "read") != "read" for atom in stride.atoms)
+
+    def _is_view(self, node: Variable) -> bool:
+        if node in self.stand_ins:
+            return True
+        is_row = node.op is Op.GATHER and all(position in self.shapes.on_host for position in node.operands[1:])
+        return is_row or node.op in VIEWS
+
+    def is_opaque(self, node: Variable) -> bool:
+        return node not in self.stand_ins and (
+            node.op in (Op.MATMUL, Op.LOOP) or is_written_in_place(node, self.shapes)
+        )
+
+    def is_provided(self, node: Variable) -> bool:
+        """Whether `node` is in memory without a root having to put it there."""
+        if node.op is Op.CONSTANT:
+            return node.attr.size != 1
+        return (
+            node in self.in_memory or (node.op is Op.RESULT and node not in self.shapes.on_host) or self.is_opaque(node)
+        )
+
+    def needs(self, node: Variable) -> list[Variable]:
+        """The nodes that an opaque node reads from memory."""
+        if node.op is Op.MATMUL:
+            return [self.locate(x, forwards=True)[1].node for x in node.operands]
+        if node.op is not Op.LOOP:
+            indices = [x for x in node.operands[2:] if node.op is Op.SCATTER and x not in self.shapes.on_host]
+            return [self.storage_of(node.operands[0]), *(self.locate(x)[1].node for x in [node.operands[1], *indices])]
+        carries, on_host = set(node.attr.carries), self.shapes.loops[node].inside.on_host
+        bound = [(x, operand) for x, operand in zip(node.attr.placeholders, node.operands) if x not in on_host]
+        return [self.storage_of(operand) if x in carries else self.locate(operand)[1].node for x, operand in bound]
+
+    def _choose(self, written: set[Variable]) -> None:
+        needs = {node: self.needs(node) for node in self.order if self.is_opaque(node)}
+        self.order = [*self._copies, *self._copies.values(), *(node for node in self.order if node not in self._copies)]
+        for node in self.order:
+            self._cones[node] = self._cone(node)
+        for node in reversed(self.order):
+            demands = self._demands.pop(node, {})
+            if node.op is Op.POSITION and node not in self.shapes.on_host:
+                self._add_root(node, checks=True)
+            if not (demands or node in self.stored or node in written or node.op is Op.LOOP):
+                continue
+            if node in needs:
+                self.opaque.append(node)
+                self.stored.update(needs[node])
+            is_root = not self.is_provided(node) and node.op is not Op.CONSTANT
+            is_root = is_root and (node in self.stored or node in written or self._is_worth_a_root(node, list(demands)))
+            if is_root:
+                self._add_root(node)
+            for root, wanted in demands:
+                if (is_root and node not in self.shapes.on_host) or self.is_provided(node):
+                    root.reads.append(wanted)
+                else:
+                    self._inline(root, wanted)
+
+    def _add_root(self, node: Variable, checks: bool = False) -> None:
+        axes = tuple(None if unit else self.hints.axis(n) for unit, n in zip(node.broadcastable, self.shapes[node]))
+        root = Root(node, axes, Expander(self.shapes, self.stand_ins), checks)
+        self.roots.append(root)
+        self._inline(root, element(node, [ZERO if axis is None else axis.index for axis in axes]))
+        reduced = (axis for group in root.expander.serial_axes.values() for axis in group)
+        root.loops = [axis for axis in (*axes, *reduced) if axis is not None and axis.tiny is None]
+
+    def _inline(self, root: Root, wanted: Element) -> None:
+        """Expand with stand-in values, just to learn which elements are asked for."""
+        root.fused.append(wanted.node)
+
+        def record(asked: Element) -> kernel.Value:
+            self._demands[asked.node][root, asked] = None
+            return kernel.make(
+                "pending", asked.node.dtype, tuple(map(kernel.index_value, asked.indices)), id(asked.node)
+            )
+
+        answer_with(record, root.expander(wanted))
+
+    def _is_large(self, node: Variable) -> bool:
+        return node.ndim > 0 and not self.hints.at_most(self.shapes.count(node), CACHED)
+
+    def _repeats(self, node: Variable) -> int | None:
+        """How many operand elements go into each element; None for a reduction too long to inline."""
+        if node.op is not Op.REDUCE or node in self.stand_ins:
+            return 1
+        extent = product(self.shapes[node.operands[0]][axis] for axis in node.attr.axes)
+        return (
+            self.hints.rounded(extent, TINY)
+            if self.hints.surely_at_most(extent, TINY) and not node.attr.chunk
+            else None
+        )
+
+    def _cone(self, node: Variable) -> Cone:
+        if node in self.shapes.on_host or (node.op is Op.CONSTANT and node.attr.size == 1):
+            return Cone(0, frozenset())
+        repeats = None if self.is_provided(node) else self._repeats(node)
+        if repeats is None:
+            return Cone(0, frozenset([node] if self._is_large(node) else []))
+        operands = [self.stand_ins[node]] if node in self.stand_ins else prim.data_operands(node)
+        # Scalars are hoisted out of the loops, so they cost nothing for each element.
+        cones = [self._cones[x] for x in dict.fromkeys(operands) if not all(x.broadcastable) or all(node.broadcastable)]
+        own = OPS[node.attr].cost if node.op is Op.ELEMENTWISE else 0 if self._is_view(node) else 1
+        streams = frozenset().union(*(cone.streams for cone in cones))
+        return Cone(min(1000, repeats * (own + sum(cone.cost for cone in cones))), frozenset(list(streams)[:3]))
+
+    def _is_worth_a_root(self, node: Variable, demands: Sequence[tuple[Root, Element]]) -> bool:
+        if self._repeats(node) is None:
+            return True
+        cost, streams = self._cones[node]
+        if not cost or self._is_view(node):
+            return False
+        if len(demands) > MOST_COPIES or any(len(root.fused) > MOST_FUSED_NODES for root, _ in demands):
+            return True
+        if cost > 2 and any(_is_recomputed(root, wanted) for root, wanted in demands):
+            return True
+        if len(demands) == 1:
+            return False
+        # Storing a large array costs more than a few operations, and far more if inlining it reads nothing large.
+        return len(streams) > 2 or cost > (4 if not self._is_large(node) else 12 if streams else 80)
+
+
+def _is_recomputed(root: Root, wanted: Element) -> bool:
+    """Whether the element stays the same along an outer loop of the root, so that hoisting cannot save it."""
+    varies = [axis in wanted.axes for axis in root.loops]
+    return varies != sorted(varies, reverse=True)
+
+
+def _keeps_order(node: Variable) -> bool:
+    if node.op is Op.DIMSHUFFLE:
+        long_axes = [axis for axis in node.attr if axis is not None and not node.operands[0].broadcastable[axis]]
+        return long_axes == sorted(long_axes)
+    return node.op in (Op.RESHAPE, Op.PATTERN)

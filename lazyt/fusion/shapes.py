@@ -1,0 +1,331 @@
+"""Shape inference: a polynomial for each size, and a check wherever two must agree.
+
+What the call's own sizes settle is checked here and now. Sizes that the device computes split the block into
+phases, each opened by the host steps that read, derive and check them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lazyt import loop
+from lazyt import primitives as prim
+from lazyt.dtypes import FLOATS
+from lazyt.expr import Op, Variable, describe, label, location
+from lazyt.fusion.hints import Hints
+from lazyt.fusion.index import ONE, ZERO, Index, Symbol, call, product, total
+from lazyt.fusion.schedule import Check, Let, Step
+from lazyt.graph import evaluate, toposort
+
+Shape = tuple[Index, ...]
+LARGE = Index.of(2**20)  # the guess for a size that only the device knows
+_ARITHMETIC = frozenset(
+    "add subtract multiply negative absolute floor_divide remainder minimum maximum where cast less less_equal equal".split()
+)
+
+
+@dataclass
+class Inference:
+    """What the blocks of one function share.
+
+    `value_of` gives the symbol for the value of a scalar argument. A `validating` pass runs over the graph as the
+    user wrote it, to report mismatches in their terms and to collect `equalities`; it ignores index errors.
+    """
+
+    hints: Hints
+    value_of: Callable[[Variable], Index]
+    validating: bool = False
+    equalities: list[Index] = field(default_factory=list)
+
+
+class Shapes:
+    """The shapes in one block: the function's top level, or one loop's body."""
+
+    def __init__(self, inference: Inference, leaves: dict[Variable, Shape], parent: Shapes | None = None) -> None:
+        self.inference, self.hints, self.parent = inference, inference.hints, parent
+        self.shapes = dict(leaves)
+        self.phase: dict[Variable, int] = defaultdict(int)
+        self.host_steps: dict[int, list[Step]] = defaultdict(list)
+        self.reads: dict[Variable, Symbol] = {}
+        self.on_host: set[Variable] = set()  # scalars that follow from sizes and step numbers alone
+        self.outer: dict[Variable, Variable] = {}
+        self.loops: dict[Variable, LoopShapes] = {}
+        self._scalars: dict[Variable, Index] = {}
+        self._symbol_phase: dict[Symbol, int] = {}
+        self._named: dict[Index, Index] = {}
+        self._current = 0  # the phase of the node being inferred
+
+    def __getitem__(self, node: Variable) -> Shape:
+        return self.shapes[node]
+
+    def count(self, node: Variable) -> Index:
+        return product(self.shapes[node])
+
+    def infer(self, outputs: Iterable[Variable]) -> None:
+        for node in toposort(outputs, lambda node: () if node in self.shapes else node.operands):
+            if node not in self.shapes:
+                self._current = max((self.phase[operand] for operand in node.operands), default=0)
+                if self._follows_from_sizes(node):
+                    self.on_host.add(node)
+                self.shapes[node] = self._shape(node)
+                self._check(node)
+                self.phase[node] = self._current
+
+    def scalar(self, node: Variable) -> Index:
+        """The value of an integer scalar, brought to the host if need be."""
+        return self._using(evaluate(node, self._scalar, self._scalars))
+
+    def _using(self, index: Index) -> Index:
+        self._current = max([self._current, *(self._symbol_phase.get(symbol, 0) for symbol in index.symbols)])
+        return index
+
+    def define(self, name: str, phase: int, low: Index, high: Index) -> Symbol:
+        """A symbol that this block finds while the call runs."""
+        symbol = Symbol(name, (self.hints.estimate(low), self.hints.estimate(high)))
+        self._symbol_phase[symbol] = phase
+        return symbol
+
+    def defines(self, index: Index) -> bool:
+        return any(symbol in self._symbol_phase for symbol in index.symbols)
+
+    def _follows_from_sizes(self, node: Variable) -> bool:
+        if node.ndim or node.dtype not in ("int64", "bool"):
+            return False
+        if node.op is Op.POSITION or _is_arithmetic(node):
+            return all(operand in self.on_host for operand in node.operands)
+        return node.op in (Op.CONSTANT, Op.SIZE, Op.REQUIRE) or (node.op is Op.RESULT and node.attr == 0)
+
+    def _scalar(self, node: Variable) -> Generator[Variable, Index, Index]:
+        if node.op is Op.CONSTANT:
+            return Index.of(int(node.attr))
+        if node.op is Op.SIZE:
+            return self.shapes[node.operands[0]][node.attr]
+        if node.op is Op.RESULT and node.attr == 0:
+            return self.loops[node.operands[0]].steps
+        if self.parent and node in self.outer:
+            return self.parent.scalar(self.outer[node])
+        if node.op in (Op.INPUT, Op.SHARED) and not self.parent:
+            return self.inference.value_of(node)
+        if node.op in (Op.REQUIRE, Op.PATTERN):
+            return (yield node.operands[0])
+        if node.op is Op.POSITION and node in self.on_host:
+            index, extent = (yield node.operands[0]), (yield node.operands[1])
+            return index + extent * self._is_positive(-index)
+        if _is_arithmetic(node):
+            return (yield from self._arithmetic(node))
+        self.reads[node] = self.define("read", self.phase[node] + 1, ZERO, LARGE)
+        return self.reads[node].index
+
+    def _is_positive(self, index: Index) -> Index:
+        if self.hints.knows(index):
+            return ZERO if self.hints.at_most(index, 0) else ONE
+        return call("max", call("min", index, 1), 0)
+
+    def _arithmetic(self, node: Variable) -> Generator[Variable, Index, Index]:
+        x = yield node.operands[0]
+        if node.attr == "where":
+            if x.number is not None:
+                return (yield node.operands[1 if x.number else 2])
+            return x * (yield node.operands[1]) + (1 - x) * (yield node.operands[2])
+        y = yield node.operands[-1]
+        rules: dict[str, Callable[[], Index]] = {
+            "cast": lambda: x,
+            "add": lambda: x + y,
+            "subtract": lambda: x - y,
+            "multiply": lambda: x * y,
+            "negative": lambda: -x,
+            "absolute": lambda: self.hints.choose("max", x, -x),
+            "floor_divide": lambda: x // y * self._is_nonzero(y),
+            "remainder": lambda: x % y * self._is_nonzero(y),
+            "minimum": lambda: self.hints.choose("min", x, y),
+            "maximum": lambda: self.hints.choose("max", x, y),
+            "less": lambda: self._is_positive(y - x),
+            "less_equal": lambda: self._is_positive(y - x + 1),
+            "equal": lambda: 1 - self._is_nonzero(x - y),
+        }
+        return rules[node.attr]()
+
+    def _is_nonzero(self, index: Index) -> Index:
+        return self._is_positive(index) + self._is_positive(-index)
+
+    def _dimension(self, size: Index) -> Index:
+        """`size`, as a single symbol if the host must work it out during the call."""
+        if self.hints.knows(size) or isinstance(size.atom, Symbol):
+            return size
+        if self.parent and not self.defines(size):
+            return self.parent._dimension(size)
+        if size not in self._named:
+            phase = max(self._symbol_phase.get(symbol, 0) for symbol in size.symbols)
+            symbol = self.define("size", phase, size, size)
+            self.host_steps[phase].append(Let(symbol, size))
+            self._named[size] = symbol.index
+        return self._using(self._named[size])
+
+    def _shape(self, node: Variable) -> Shape:
+        if node.op is Op.CONSTANT:
+            return tuple(map(Index.of, node.attr.shape))
+        if node.op is Op.LOOP:
+            self.loops[node] = LoopShapes(self, node)
+            return ()
+        if node.op is Op.RESULT:
+            shape = self.loops[node.operands[0]].results[node.attr]
+            self._using(self.loops[node.operands[0]].steps + total(shape))
+            return shape
+        return tuple(
+            ONE if unit else self._dimension(self._extent(node, k)) for k, unit in enumerate(node.broadcastable)
+        )
+
+    def _extent(self, node: Variable, axis: int) -> Index:
+        terms = prim.extent(node, axis)
+        if terms is None:
+            return (self.shapes[node.operands[0]][axis] + node.attr.chunk - 1) // node.attr.chunk
+        return total(self.shapes[term[0]][term[1]] if isinstance(term, tuple) else self.scalar(term) for term in terms)
+
+    def _require(self, slack: Index, failure: prim.Failure, shown: Sequence[Index]) -> None:
+        """Fail unless slack >= 0. In a loop's body that waits for a step to run."""
+        if self.inference.validating and (self.parent or failure.kind is IndexError):
+            return
+        if self.hints.surely_at_most(-slack, 0):
+            return
+        if not self.parent and self.hints.knows(total([slack, *shown])):
+            raise failure.exception(map(self.hints.peek, shown))
+        self.host_steps[self._current].append(Check(slack, failure, tuple(shown)))
+
+    def agree(self, a: Index, b: Index, parts: Callable[[], tuple[str, str, str]], phase: int | None = None) -> None:
+        """Fail unless a == b, with a message that has the two sizes between its `parts`."""
+        if a == b:
+            return
+        if self.hints.surely_equal(a, b):
+            self.inference.equalities.append(a - b)
+            return
+        failure = prim.Failure(ValueError, parts())
+        if self.hints.knows(a) and self.hints.knows(b):
+            raise failure.exception([self.hints.peek(a), self.hints.peek(b)])
+        check = Check(call("min", a - b, b - a), failure, (a, b))
+        self.host_steps[self._current if phase is None else phase].append(check)
+
+    def _same_size(
+        self, node: Variable, first: tuple[Variable, int], second: tuple[Variable, int], may_broadcast: bool = False
+    ) -> None:
+        a, b = (self.shapes[x][axis] for x, axis in (first, second))
+
+        def parts() -> tuple[str, str, str]:
+            is_unit = any(self.hints.knows(size) and self.hints.peek(size) == 1 for size in (a, b))
+            advice = _BROADCAST_ADVICE if may_broadcast and is_unit else ""
+            left, right = (f"axis {axis} of {describe(x)} has size " for x, axis in (first, second))
+            return f"shapes do not match in {label(node)} at {location(node)}: {left}", f", but {right}", advice
+
+        self.agree(a, b, parts)
+
+    def _broadcast_together(self, node: Variable, operands: Sequence[Variable], rank: int) -> None:
+        for axis in range(rank):
+            long = [x for x in operands if x.ndim and not x.broadcastable[axis]]
+            for x in long[1:]:
+                self._same_size(node, (long[0], axis), (x, axis), may_broadcast=True)
+
+    def _has_size(self, node: Variable, x: Variable, axis: int, size: Index, advice: str = "") -> None:
+        def parts() -> tuple[str, str, str]:
+            return f"axis {axis} of {describe(x)} has size ", ", but must have size ", f" at {location(node)}{advice}"
+
+        self.agree(self.shapes[x][axis], size, parts)
+
+    def _check(self, node: Variable) -> None:
+        operands, shape = node.operands, self.shapes[node]
+        match node.op:
+            case Op.ELEMENTWISE:
+                self._broadcast_together(node, operands, node.ndim)
+            case Op.MATMUL:
+                self._broadcast_together(node, operands, node.ndim - 2)
+                self._same_size(node, (operands[0], node.ndim - 1), (operands[1], node.ndim - 2))
+            case Op.GATHER | Op.SCATTER:
+                positions = operands[1 if node.op is Op.GATHER else 2 :]
+                self._broadcast_together(node, positions, max(position.ndim for position in positions))
+            case Op.CONCAT:
+                for piece in operands[1:]:
+                    for axis in prim.other_axes(node, [node.attr]):
+                        self._same_size(node, (operands[0], axis), (piece, axis))
+            case Op.PATTERN | Op.BROADCAST:
+                for axis in prim.other_axes(node, [k for k, unit in enumerate(operands[0].broadcastable) if unit]):
+                    advice = _BROADCAST_ADVICE if node.op is Op.BROADCAST else ""
+                    self._has_size(node, operands[0], axis, shape[axis], advice)
+            case Op.RESHAPE:
+                parts = (f"cannot reshape {describe(operands[0])}, which has ", " elements, to a shape that has ")
+                self.agree(self.count(operands[0]), product(shape), lambda: (*parts, f" ({location(node)})"))
+            case Op.REQUIRE:
+                _, low, high, *shown = map(self.scalar, operands)
+                self._require(high - low, node.attr, shown)
+            case Op.POSITION:
+                extent = self.scalar(operands[1])
+                if node in self.on_host:
+                    index = self.scalar(operands[0])
+                    self._require(call("min", extent - 1 - index, extent + index), node.attr, [index, extent])
+        if node.op in (Op.BROADCAST, Op.RESHAPE, Op.IOTA):
+            for size, operand in zip(shape, operands[len(prim.data_operands(node)) :]):
+                if operand.op is not Op.SIZE:
+                    self._require(size, prim.Failure(ValueError, ("negative size ", f" at {location(node)}")), [size])
+        if node.op in (Op.SLICE, Op.PLACE):
+            for bound in operands[len(prim.data_operands(node)) :]:
+                self.scalar(bound)
+
+
+_BROADCAST_ADVICE = (
+    ". An axis broadcasts only if it is known to have size 1 when the graph is built: "
+    "declare that with T.addbroadcast(x, axis), T.row or T.col"
+)
+
+
+def _is_arithmetic(node: Variable) -> bool:
+    """Whether polynomials give this scalar exactly, short of overflow."""
+    if node.op is not Op.ELEMENTWISE or node.attr not in _ARITHMETIC or any(x.dtype in FLOATS for x in node.operands):
+        return False
+    if node.attr in ("less", "less_equal", "equal"):
+        return True
+    return node.dtype in ("int32", "int64") and not (node.attr == "cast" and node.operands[0].dtype == "uint64")
+
+
+class LoopShapes:
+    """The shapes inside one loop and of its results. `irregular` are the sizes of rows that its first step finds."""
+
+    def __init__(self, outside: Shapes, node: Variable) -> None:
+        body, outer = node.attr, loop.outer_values(node)
+        self.length = outside.scalar(node.operands[0])
+        leaves = {x: outside[outer[x]][outer[x].ndim - x.ndim :] for x in body.placeholders}
+        self.inside = inside = Shapes(outside.inference, leaves, outside)
+        self.counter = inside.define("step", 0, ZERO, call("min", self.length, LARGE))
+        inside._scalars[body.step] = self.counter.index
+        inside.outer = {x: outer[x] for x in body.constants}
+        inside.on_host = {body.step} | {x for x in body.constants if outer[x] in outside.on_host}
+        for x in inside.on_host:
+            inside.scalar(x)
+        inside.infer(body.computed)
+        where = f"the scan at {location(node)}"
+        for old, new in zip(body.carries, body.next_carries):
+            for axis, (before, after) in enumerate(zip(inside[old], inside[new])):
+                parts = (
+                    f"axis {axis} of the state {describe(outer[old])} has size ",
+                    f", but a step of {where} gives it size ",
+                    "",
+                )
+                inside.agree(before, after, lambda parts=parts: parts, inside.phase[new])  # type: ignore[misc]
+
+        after_loop = outside._current + 1
+        guess = call("min", self.length, LARGE)
+        self.steps_taken = outside.define("steps", after_loop, guess, guess)
+        self.steps = self.length if body.stop is None else self.steps_taken.index
+        self.irregular: list[Symbol] = []
+        self.results: list[Shape] = [(), *(inside[carry] for carry in body.carries)]
+        recurrent = dict(zip(body.next_carries, body.carries))
+        for k, output in enumerate(body.outputs):
+            row = []
+            for size in inside[recurrent.get(output, output)]:
+                if inside.defines(size):
+                    self.irregular.append(first := outside.define("size", after_loop, size, size))
+                    is_first_step = 1 - call("min", self.counter.index, 1)
+                    inside.host_steps[inside.phase[output]].append(Let(first, first.index + is_first_step * size))
+                    parts = (f"an output of {where} has an axis of size ", " at its first step and of size ", " later")
+                    inside.agree(first.index, size, lambda parts=parts: parts, inside.phase[output])  # type: ignore[misc]
+                    size = first.index
+                row.append(size)
+            self.results.append((ONE if k in body.last_only else self.steps, *row))

@@ -1,0 +1,101 @@
+"""Nodes that, at this call's sizes, are better computed as other nodes."""
+
+from lazyt import primitives as prim
+from lazyt.dtypes import FLOATS
+from lazyt.expr import Op, Variable
+from lazyt.fusion.hints import TINY
+from lazyt.fusion.index import Index, product
+from lazyt.fusion.schedule import Target
+from lazyt.fusion.shapes import Shapes
+
+LONGEST_RUN = 8192  # elements that one kernel instance reduces, where there would otherwise be too few instances
+SMALL = 4096  # elements for which a launch costs more than the work
+CACHED = 2**16  # elements that stay in cache whatever the order of access
+MOST_SELECTED_PIECES = 4
+
+
+def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
+    match node.op:
+        case Op.MATMUL:
+            return _as_reduction(node, shapes)
+        case Op.REDUCE if not node.attr.chunk:
+            return _in_two_stages(node, shapes, target)
+        case Op.CONCAT:
+            return _piece_by_piece(node, shapes)
+        case Op.SCATTER if target.scatters_in_parallel and node.attr.combine == "set":
+            return _without_overwrites(node)
+    return None
+
+
+def is_written_in_place(node: Variable, shapes: Shapes) -> bool:
+    """Whether a write gets a kernel over its update alone, instead of selecting at each element of the result."""
+    if node.op is not Op.PLACE:
+        return node.op is Op.SCATTER
+    if not all(shapes.scalar(span.step).number for span in prim.spans_of(node)):
+        return True
+    whole, part = shapes.count(node), shapes.count(node.operands[1])
+    return not (shapes.hints.at_most(whole, 64) or shapes.hints.at_most(whole - 8 * part, 0))
+
+
+def _as_reduction(node: Variable, shapes: Shapes) -> Variable | None:
+    """Thin and small products gain more from fusing with their neighbours than from a tiled routine."""
+    (a, b), last, at_most = node.operands, node.ndim - 1, shapes.hints.at_most
+    rows, depth, columns = *shapes[a][-2:], shapes[b][-1]
+    is_thin = at_most(rows, 1) or at_most(columns, 1) or at_most(depth, TINY) or at_most(rows * depth * columns, 512)
+    if node.dtype in FLOATS and not is_thin:
+        return None
+    batch = range(last - 1)
+    factors = [prim.dimshuffle(a, [*batch, last - 1, None, last]), prim.dimshuffle(b, [*batch, None, last, last - 1])]
+    terms = prim.elementwise("multiply", factors, node.dtype)
+    accumulator = node.dtype if node.dtype in (*FLOATS, "bool") else "int64"
+    sums = prim.reduce(terms, prim.Reduction("sum", (node.ndim,), accumulator), node.dtype)
+    return prim.dimshuffle(sums, range(node.ndim))
+
+
+def _in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
+    """Reduce runs first, then their results: for parallelism, or to walk a wide array a few rows at a time."""
+    (x,), (combine, axes, accumulator, _), hints = node.operands, node.attr, shapes.hints
+    shape = shapes[x]
+    width = product(shape[axes[-1] + 1 :])
+    if not hints.at_most(width, 32) and not hints.at_most(shapes.count(x), CACHED):
+        run = target.column_run
+    elif hints.at_most(shapes.count(node), target.least_parallel - 1) or not hints.at_most(width, 1):
+        run = LONGEST_RUN
+    else:
+        return None
+
+    def extent(first: int) -> Index:
+        return product(shape[axis] for axis in axes[first:])
+
+    if hints.at_most(extent(0), 2 * run):
+        return None
+    split = next(k for k in range(len(axes)) if k + 1 == len(axes) or hints.at_most(extent(k + 1), run // 2))
+    chunk = run // hints.rounded(extent(split + 1), run // 2)
+    partial = prim.reduce(x, prim.Reduction(combine, axes[split:], accumulator, chunk), accumulator)
+    return prim.reduce(partial, prim.Reduction(combine, axes[: split + 1], accumulator), node.dtype)
+
+
+def _piece_by_piece(node: Variable, shapes: Shapes) -> Variable | None:
+    """Selecting among many pieces at every element would take quadratic time."""
+    pieces, axis = node.operands, node.attr
+    if len(pieces) <= MOST_SELECTED_PIECES or shapes.hints.at_most(shapes.count(node) * len(pieces), SMALL):
+        return None
+    start = prim.fixed_size(0)
+    sizes = [prim.size(pieces[0], k) for k in range(node.ndim)]
+    sizes[axis] = sum((prim.size(piece, axis) for piece in pieces), start)
+    result = prim.broadcast(prim.constant(0, node.dtype), sizes)
+    for piece in pieces:
+        result = prim.place(result, piece, [prim.run(axis, start, prim.size(piece, axis))], "set")
+        start += prim.size(piece, axis)
+    return result
+
+
+def _without_overwrites(node: Variable) -> Variable | None:
+    """Send the writes that a later one would replace out of range, so that the rest can run in any order."""
+    base, update, first, *others = node.operands
+    rank = max(position.ndim for position in node.operands[2:])
+    if not rank:
+        return None
+    is_last = prim.dimshuffle(prim.last_writes(node), range(rank))
+    first = prim.elementwise("where", [is_last, first, prim.constant(-1, "int64")], "int64")
+    return prim.scatter(base, update, node.attr.axes, [first, *others], "put")

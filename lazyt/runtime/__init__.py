@@ -1,0 +1,1 @@
+"""Functions, shared variables and devices. torch is imported when the first of them is made."""

@@ -1,0 +1,49 @@
+"""Checks a value against the type of the variable that it is given for."""
+
+from typing import Any
+
+import numpy as np
+
+from lazyt.dtypes import FLOATS
+from lazyt.expr import TensorType, Variable
+from lazyt.tensor.convert import as_array, is_torch_tensor
+
+
+def checked(value: Any, kind: TensorType, what: str, allow_downcast: bool) -> Any:
+    """`value` as an array or tensor of type `kind`, or a TypeError that starts with `what`."""
+    if isinstance(value, Variable):
+        raise TypeError(f"{what} needs a value, not the symbolic {value!r}: use `givens` to substitute an expression")
+    if not (is_torch_tensor(value) and str(value.dtype) == f"torch.{kind.dtype}"):
+        try:
+            array = as_array(value)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{what}: {error}") from None
+        value = _converted(array, kind.dtype, what, allow_downcast, is_typed=hasattr(value, "dtype"))
+    if value.ndim != kind.ndim:
+        raise TypeError(
+            f"{what} must have {kind.ndim} dimensions, but has {value.ndim}: its shape is {tuple(value.shape)}"
+        )
+    for axis, unit in enumerate(kind.broadcastable):
+        if unit and value.shape[axis] != 1:
+            raise TypeError(f"{what} must have size 1 along axis {axis}, but its shape is {tuple(value.shape)}")
+    return value
+
+
+def _converted(array: np.ndarray, dtype: str, what: str, allow_downcast: bool, is_typed: bool) -> np.ndarray:
+    if array.dtype.name == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if allow_downcast or (dtype in FLOATS and not is_typed):
+            return result
+        if is_typed and array.dtype.kind == "f":
+            is_lossless, problem = np.can_cast(array.dtype, dtype), f"is {array.dtype.name}"
+        else:
+            is_lossless = np.array_equal(result, array) and np.array_equal(result.astype(array.dtype), array)
+            problem = f"has values that {dtype} cannot hold exactly"
+    if not is_lossless:
+        raise TypeError(
+            f"{what} must be {dtype}, but {problem}: convert it with np.asarray(..., {dtype!r}), "
+            "declare the variable with another dtype, or allow the loss with allow_input_downcast=True"
+        )
+    return result

@@ -1,0 +1,68 @@
+"""From the arguments of `lazyt.function` to the graph that is planned."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from lazyt.errors import MissingInputError, UnusedInputError
+from lazyt.expr import Op, Variable, describe, replace, walk
+from lazyt.fusion.planner import Graph
+from lazyt.graph import toposort
+from lazyt.rewrite import optimise
+from lazyt.updates import checked_updates, conformed, pairs
+
+
+def assemble(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], updates: Any, givens: Any, on_unused_input: str
+) -> Graph:
+    """The graph's leaves are a placeholder for each input, then the shared variables."""
+    _check_inputs(inputs)
+    if on_unused_input not in ("raise", "warn", "ignore"):
+        raise ValueError(f'on_unused_input must be "raise", "warn" or "ignore", not {on_unused_input!r}')
+    new_values = checked_updates(updates)
+    written = replace([*outputs, *new_values.values()], _substitutions(givens, inputs))
+    placeholders = {x: x if x.op is Op.INPUT else x.type(x.name) for x in inputs}
+    written = replace(written, placeholders)
+
+    used = walk(written)
+    declared, reached = set(placeholders.values()), set(used)
+    for k, (x, placeholder) in enumerate(placeholders.items()):
+        if placeholder not in reached and on_unused_input != "ignore":
+            message = f'input {k}, {describe(x)}, is not used; pass on_unused_input="ignore" to allow that'
+            if on_unused_input == "raise":
+                raise UnusedInputError(message)
+            warnings.warn(message, stacklevel=4)
+    for node in used:
+        if node.op is Op.INPUT and node not in declared:
+            raise MissingInputError(
+                f"the outputs or updates need {describe(node)}, which is not among the inputs or givens"
+            )
+    shared = dict.fromkeys([*(node for node in used if node.op is Op.SHARED), *new_values])
+    return Graph([*placeholders.values(), *shared], list(new_values), written, optimise(written))
+
+
+def _check_inputs(inputs: Any) -> None:
+    if not isinstance(inputs, list | tuple):
+        raise TypeError("the inputs of a function go in a list, even if there is one: lazyt.function([x], ...)")
+    seen = set()
+    for x in inputs:
+        if not isinstance(x, Variable) or x.op is Op.CONSTANT:
+            raise TypeError(f"an input must be a symbolic variable such as T.vector(), not {x!r:.80}")
+        if x.op is Op.SHARED:
+            raise TypeError(f"the shared variable {describe(x)} cannot be an input: functions read it by themselves")
+        if x in seen:
+            raise UnusedInputError(f"the input {describe(x)} is listed twice")
+        seen.add(x)
+
+
+def _substitutions(givens: Any, inputs: Sequence[Variable]) -> dict[Variable, Variable]:
+    """One given may use a variable that another replaces. Givens that use each other are applied at once."""
+    given = {target: conformed(value, target, "replacement") for target, value in pairs(givens, "givens")}
+    for x in inputs:
+        if x in given:
+            raise RuntimeError(f"{describe(x)} is an input, so givens cannot replace it")
+    uses = {target: [node for node in walk([value]) if node in given] for target, value in given.items()}
+    for target in toposort(given, uses.__getitem__):
+        earlier = [other for other in uses[target] if target not in set(toposort([other], uses.__getitem__))]
+        given[target] = replace([given[target]], {other: given[other] for other in earlier})[0]
+    return given

@@ -1,0 +1,95 @@
+"""Choosing a back end, and moving arrays to and from the form that it takes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from lazyt.fusion.index import Symbol
+from lazyt.fusion.kernel import Kernel
+from lazyt.fusion.schedule import Program, Target
+from lazyt.settings import config
+
+if TYPE_CHECKING:
+    import torch
+
+Array = Any  # contiguous and aligned: a NumPy array if the back end `uses_numpy`, and otherwise a tensor on its device
+Runner = Callable[[Sequence[Array]], list[Array]]
+
+
+class Executable(Protocol):
+    def bind(self, values: Mapping[Symbol, int]) -> Runner:
+        """The program at sizes that meet its guards: it takes `Program.arguments` and gives `Program.results`."""
+
+
+class Backend(Protocol):
+    name: str
+    device: torch.device
+    uses_numpy: bool
+
+    def target(self) -> Target: ...
+
+    def compile(self, program: Program) -> Executable: ...
+
+    def sources(self, program: Program) -> Mapping[Kernel, Any]: ...
+
+
+def current_backend() -> Backend:
+    import torch
+
+    name = config.device
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda"):
+        if int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
+            raise RuntimeError(
+                f"lazyt's device is {name!r}, but torch sees {torch.cuda.device_count()} GPUs: "
+                "set LAZYT_DEVICE or lazyt.config.device to 'cpu' or 'auto'"
+            )
+        name = f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name
+    return backend_named(name)
+
+
+@functools.cache
+def backend_named(name: str) -> Backend:
+    if name == "cpu":
+        from lazyt.cpu_gen.backend import CpuBackend
+
+        return CpuBackend()
+    from lazyt.triton_gen.backend import CudaBackend, InterpretBackend
+
+    return InterpretBackend() if name == "interpret" else CudaBackend(int(name.partition(":")[2]))
+
+
+def as_tensor(data: Any, device: torch.device) -> torch.Tensor:
+    """An array or tensor as a contiguous tensor on `device`, in the same memory where that can be."""
+    import torch
+
+    if isinstance(data, np.ndarray):
+        data = torch.from_numpy(np.require(data, data.dtype.newbyteorder("="), ["C", "A", "W", "E"]))
+    tensor = data.detach().to(device).resolve_neg().contiguous()
+    return tensor.clone() if tensor.is_cuda and tensor.data_ptr() % 16 else tensor
+
+
+def to_backend(data: Any, backend: Backend) -> Array:
+    if backend.uses_numpy and isinstance(data, np.ndarray):
+        return np.require(data, data.dtype.newbyteorder("="), ["C", "A", "E"])
+    tensor = as_tensor(data, backend.device)
+    return tensor.numpy() if backend.uses_numpy else tensor
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
+def overlap(a: Array, b: Array) -> bool:
+    if isinstance(a, np.ndarray):
+        return np.may_share_memory(a, b)
+    return a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes
+
+
+def copy_of(array: Array) -> Array:
+    return array.copy() if isinstance(array, np.ndarray) else array.clone()

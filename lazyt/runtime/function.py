@@ -1,0 +1,158 @@
+"""`lazyt.function`: a compiled graph that is called with arrays."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lazyt.expr import Variable, describe
+from lazyt.runtime import devices
+from lazyt.runtime.arguments import checked
+from lazyt.runtime.assemble import assemble
+from lazyt.runtime.explain import Explanation, explain
+from lazyt.runtime.plans import Plans
+from lazyt.settings import config
+from lazyt.tensor.convert import as_tensor_variable, is_torch_tensor
+
+if TYPE_CHECKING:
+    from lazyt.runtime.shared import SharedVariable
+
+
+def function(
+    inputs: Sequence[Variable],
+    outputs: Any = None,
+    mode: Any = None,
+    updates: Any = None,
+    givens: Any = None,
+    *,
+    name: str | None = None,
+    allow_input_downcast: bool | None = None,
+    on_unused_input: str | None = None,
+) -> Function:
+    """Compile `outputs` (a variable, a list, a dict or None) as a function of `inputs`.
+
+    `updates` pairs shared variables with their values after each call; all see the values from before it.
+    `givens` pairs variables with expressions to use in their place. `on_unused_input` is "raise" (the default),
+    "warn" or "ignore". `mode` is accepted for Theano's sake and has no effect.
+    """
+    return Function(inputs, outputs, updates, givens, name, bool(allow_input_downcast), on_unused_input or "raise")
+
+
+class Function:
+    """Returns NumPy arrays, or tensors on the device if any argument is a torch tensor."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Any,
+        updates: Any,
+        givens: Any,
+        name: str | None,
+        allow_downcast: bool,
+        on_unused_input: str,
+    ) -> None:
+        self._keys = list(outputs) if isinstance(outputs, Mapping) else None
+        self._is_single = not (outputs is None or isinstance(outputs, list | tuple | Mapping))
+        listed = [outputs] if self._is_single else outputs.values() if self._keys is not None else outputs or ()
+        graph = assemble(inputs, [as_tensor_variable(output) for output in listed], updates, givens, on_unused_input)
+        self.name, self.inputs = name, list(inputs)
+        self._allow_downcast = allow_downcast
+        self._backend = devices.current_backend()
+        self._plans = Plans(graph, self._backend)
+        self._shared: list[SharedVariable] = graph.leaves[len(inputs) :]  # type: ignore[assignment]
+        updated = set(graph.updated)
+        self._updated = {k: x for k, x in enumerate(self._shared, len(inputs)) if x in updated}
+        # An argument of this dtype and rank can go to the back end as it is.
+        self._ready = [
+            (np.dtype(x.dtype), x.ndim if self._backend.uses_numpy and not any(x.broadcastable) else -1) for x in inputs
+        ]
+        self._lock = threading.Lock()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self.inputs):
+            args = self._in_order(args, kwargs)
+        arrays, wants_torch = self._arguments(args)
+        backend = self._backend
+        with self._lock:
+            self._add_shared(arrays)
+            run, resized = self._plans.for_call(arrays)
+            results = run(arrays)
+            for variable in reversed(resized):
+                variable.hold(results.pop(), backend, is_lent=False)
+        if wants_torch:
+            results = [devices.as_tensor(result, backend.device) for result in results]
+        elif not backend.uses_numpy:
+            results = list(map(devices.to_numpy, results))
+        return results[0] if self._is_single else results if self._keys is None else dict(zip(self._keys, results))
+
+    def explain(self, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
+        """The plan for a call with these arguments, on this function's device or for a GPU such as "sm_90".
+
+        It needs no GPU and runs no kernel.
+        """
+        arrays, _ = self._arguments(self._in_order(args, kwargs))
+        with self._lock:
+            return explain(self._plans, arrays + [x.data for x in self._shared], target)
+
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        names = [x.name for x in self.inputs]
+        if len(args) > len(names):
+            raise TypeError(f"{self!r} takes {len(names)} arguments, but got {len(args)}")
+        given = dict(enumerate(args))
+        for name, value in kwargs.items():
+            if names.count(name) != 1:
+                raise TypeError(f"{self!r} has {'several inputs' if name in names else 'no input'} named {name!r}")
+            if names.index(name) in given:
+                raise TypeError(f"{self!r} got two values for {name!r}")
+            given[names.index(name)] = value
+        for k, x in enumerate(self.inputs):
+            if k not in given:
+                raise TypeError(f"{self!r} takes {len(names)} arguments, and is missing argument {k}, {describe(x)}")
+        return tuple(given[k] for k in range(len(names)))
+
+    def _arguments(self, args: Sequence[Any]) -> tuple[list[Any], bool]:
+        arrays, wants_torch = list(args), False
+        for k, (value, (dtype, ndim)) in enumerate(zip(args, self._ready)):
+            if type(value) is np.ndarray and value.dtype is dtype and value.ndim == ndim and value.flags.carray:
+                continue
+            if type(value) is float and ndim == 0 and dtype.kind == "f" and abs(value) < 1e38:
+                arrays[k] = np.array(value, dtype)
+                continue
+            wants_torch |= is_torch_tensor(value)
+            x = self.inputs[k]
+            value = checked(value, x.type, f"argument {k}, {describe(x)},", self._allow_downcast)
+            arrays[k] = devices.to_backend(value, self._backend)
+        return arrays, wants_torch
+
+    def _add_shared(self, arrays: list[Any]) -> None:
+        backend = self._backend
+        for x in self._shared:
+            if x.backend is not backend:
+                x.hold(x.tensor, backend, x.is_lent)
+            arrays.append(x.data)
+        for k, x in self._updated.items():
+            if x.is_lent:
+                self._separate(arrays, k)
+
+    def _separate(self, arrays: list[Any], updated: int) -> None:
+        """Kernels write updates in place, so nothing else that the call reads may be in that memory."""
+        for k, array in enumerate(arrays):
+            if k != updated and devices.overlap(array, arrays[updated]):
+                arrays[k] = devices.copy_of(array)
+                if k in self._updated:
+                    self._updated[k].hold(arrays[k], self._backend, is_lent=False)
+
+    def __repr__(self) -> str:
+        return f"<lazyt function {self.name or ''}({', '.join(str(x) for x in self.inputs)})>"
+
+
+def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:
+    """`variable.eval(values)`. The function is kept with the variable, for the next such call."""
+    compiled = variable.__dict__.setdefault("_compiled", {})
+    key = (config.device, *map(id, values))
+    if key not in compiled:
+        compiled[key] = function(list(values), variable, on_unused_input="ignore")
+    return compiled[key](*values.values())

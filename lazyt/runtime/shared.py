@@ -1,0 +1,70 @@
+"""Shared variables: state that lives in a torch tensor on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lazyt.expr import Op, TensorType, Variable, describe
+from lazyt.runtime import devices
+from lazyt.runtime.arguments import checked
+from lazyt.tensor.convert import as_array, is_torch_tensor
+
+
+class SharedVariable(Variable):
+    """A variable with a value of its own, which functions read at each call and change through `updates`.
+
+    `data` is `tensor` in the form that `backend` takes. The memory `is_lent` if something else may refer to it.
+    """
+
+    __slots__ = ("allow_downcast", "backend", "data", "is_lent", "tensor")
+
+    def __init__(self, value: Any, kind: TensorType, name: str | None, allow_downcast: bool, borrow: bool) -> None:
+        super().__init__(Op.SHARED, (), None, kind, name)
+        self.backend = devices.current_backend()
+        self.allow_downcast = allow_downcast
+        self.set_value(value, borrow)
+
+    def hold(self, data: Any, backend: devices.Backend, is_lent: bool) -> None:
+        self.tensor = devices.as_tensor(data, backend.device)
+        self.data = devices.to_backend(self.tensor, backend)
+        self.backend, self.is_lent = backend, is_lent
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
+        """A NumPy copy of the value. `borrow` avoids the copy if it can; `return_internal_type` gives a tensor.
+
+        With both, the result is the live tensor, which updates write into for as long as its shape stays the same.
+        """
+        self.is_lent |= borrow
+        tensor = self.tensor if borrow or (self.tensor.is_cuda and not return_internal_type) else self.tensor.clone()
+        return tensor if return_internal_type else devices.to_numpy(tensor)
+
+    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        """Replace the value with one of the same dtype and rank. With `borrow`, use its memory if that is possible."""
+        value = checked(new_value, self.type, f"the value of {describe(self)}", self.allow_downcast)
+        tensor = devices.as_tensor(value, self.backend.device)
+        if not borrow and hasattr(self, "tensor") and self.tensor.shape == tensor.shape and not self.is_lent:
+            self.tensor.copy_(tensor)
+        else:
+            self.hold(tensor if borrow else tensor.clone(), self.backend, borrow)
+
+
+def shared(
+    value: Any,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Sequence[bool] | None = None,
+) -> SharedVariable:
+    """A shared variable with the dtype and rank of `value`, which is an array, a torch tensor or a number.
+
+    The value is copied unless `borrow` is set. No axis broadcasts unless `broadcastable` says so.
+    `allow_downcast` lets `set_value` lose precision; `strict` is accepted for Theano's sake and has no effect.
+    """
+    if isinstance(value, Variable):
+        raise TypeError(f"a shared variable needs a value, not the symbolic {value!r}")
+    value = value if is_torch_tensor(value) else as_array(value)
+    dtype = str(value.dtype).removeprefix("torch.")
+    kind = TensorType(dtype, [False] * value.ndim if broadcastable is None else broadcastable)
+    return SharedVariable(value, kind, name, bool(allow_downcast), borrow)

@@ -1,0 +1,5 @@
+"""Theano's import path for `until`."""
+
+from lazyt.scan import scan, until
+
+__all__ = ["scan", "until"]

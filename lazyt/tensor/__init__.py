@@ -1,0 +1,62 @@
+"""The array vocabulary, with Theano's and NumPy's names side by side. Import it as `T`."""
+# ruff: noqa: F401, F403
+
+from math import e, inf, nan, pi
+
+from lazyt.autodiff.reverse import grad
+from lazyt.expr import TensorType, Variable
+from lazyt.tensor import placeholders as _placeholders
+from lazyt.tensor.convert import as_tensor_variable, constant
+from lazyt.tensor.creation import alloc, arange, eye, full, full_like, ones, ones_like, zeros, zeros_like
+from lazyt.tensor.elementwise import *
+from lazyt.tensor.indexing import inc_subtensor, set_subtensor, subtensor, take
+from lazyt.tensor.placeholders import tensor
+from lazyt.tensor.products import dot, matmul, outer
+from lazyt.tensor.reductions import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    max,
+    max_and_argmax,
+    mean,
+    min,
+    prod,
+    softmax,
+    std,
+    sum,
+    var,
+)
+from lazyt.tensor.shaping import (
+    addbroadcast,
+    broadcast_to,
+    concat,
+    concatenate,
+    dimshuffle,
+    expand_dims,
+    flatten,
+    join,
+    moveaxis,
+    patternbroadcast,
+    permute_dims,
+    ravel,
+    reshape,
+    shape,
+    shape_padaxis,
+    shape_padleft,
+    shape_padright,
+    size,
+    squeeze,
+    stack,
+    swapaxes,
+    transpose,
+    unbroadcast,
+)
+
+globals().update(_placeholders.CONSTRUCTORS)
+
+TensorVariable = Variable
+as_tensor = as_tensor_variable
+newaxis = None

@@ -1,0 +1,111 @@
+"""From what users pass (numbers, lists, arrays, axes, shapes) to graph nodes."""
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import lazyt
+from lazyt import dtypes
+from lazyt import primitives as prim
+from lazyt.expr import Variable, describe
+from lazyt.scalar_ops import Operand
+
+Axes = int | Sequence[int] | None
+
+
+def is_python_number(x: Any) -> bool:
+    return isinstance(x, bool | int | float) and not isinstance(x, np.generic)
+
+
+def is_torch_tensor(x: Any) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Concrete data as a NumPy array of a dtype that lazyt has."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("masked arrays are not supported: fill the gaps with .filled(), or pass the mask separately")
+    array = value.detach().cpu().numpy() if is_torch_tensor(value) else np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"expected numbers, got {value!r:.80}")
+    dtypes.canonical(array.dtype)
+    return array
+
+
+def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Variable:
+    """A copy of `x` as a graph node. A Python number without a dtype is weak: it never widens a float array."""
+    if dtype is None and is_python_number(x):
+        node = prim.constant(x, *dtypes.of_python(x))
+    else:
+        array = as_array(x)
+        node = prim.constant(array, dtypes.canonical(array.dtype if dtype is None else dtype))
+    node = _with_rank(node, ndim)
+    node.name = name
+    return node
+
+
+def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
+    """`x` itself if it is symbolic, a stack if it is a list with symbolic entries, and otherwise a constant."""
+    if isinstance(x, Variable):
+        return _with_rank(x, ndim)
+    if _holds_variables(x):
+        return _with_rank(lazyt.tensor.stack(x), ndim)
+    return constant(x, name, ndim)
+
+
+def _holds_variables(x: Any) -> bool:
+    return isinstance(x, Variable) or (isinstance(x, list | tuple) and any(map(_holds_variables, x)))
+
+
+def _with_rank(x: Variable, ndim: int | None) -> Variable:
+    if ndim is None or ndim >= x.ndim:
+        return prim.pad_left(x, x.ndim if ndim is None else ndim)
+    if not all(x.broadcastable[: x.ndim - ndim]):
+        raise ValueError(f"{describe(x)} has {x.ndim} dimensions and cannot be given {ndim}")
+    return prim.dimshuffle(x, range(x.ndim - ndim, x.ndim))
+
+
+def as_operand(x: Any) -> Operand:
+    return x if is_python_number(x) else as_tensor_variable(x)
+
+
+def as_size(x: Any, what: str) -> Variable:
+    """An integer, or a symbolic integer scalar, as a size operand."""
+    node = as_tensor_variable(x)
+    if node.ndim or node.dtype in dtypes.FLOATS:
+        got = f"{describe(node)} of type {node.type}" if isinstance(x, Variable) else repr(x)
+        raise TypeError(f"{what} must be an integer scalar, got {got}")
+    if node.type == prim.SIZE_TYPE:
+        return node
+    number = prim.known_value(node)
+    return prim.elementwise("cast", [node], *prim.SIZE_TYPE.element) if number is None else prim.fixed_size(number)
+
+
+def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
+    """A size, a list of sizes or an integer vector, as one size for each axis."""
+    if isinstance(shape, Variable) and shape.ndim == 1 and ndim is not None:
+        shape = [shape[axis] for axis in range(ndim)]
+    elif not (shape.ndim if hasattr(shape, "ndim") else isinstance(shape, list | tuple)):
+        shape = [shape]
+    return [as_size(extent, "each entry of a shape") for extent in shape]
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    number = prim.known_value(axis) if isinstance(axis, Variable) else axis
+    if number is None:
+        raise TypeError(f"an axis must be an integer known when the graph is built, got {axis!r}")
+    return np.lib.array_utils.normalize_axis_index(operator.index(number), ndim)
+
+
+def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes in the order given; None means all."""
+    if axis is None:
+        return tuple(range(ndim))
+    several = isinstance(axis, list | tuple | range) or getattr(axis, "ndim", 0) > 0
+    axes = tuple(as_axis(one, ndim) for one in (axis if several else [axis]))  # type: ignore[union-attr]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"an axis is repeated in {axis}")
+    return axes

@@ -1,0 +1,77 @@
+"""Arrays made from sizes."""
+
+from typing import Any
+
+from lazyt import dtypes
+from lazyt import primitives as prim
+from lazyt.expr import Variable, describe
+from lazyt.tensor.convert import as_size, as_tensor_variable, constant
+from lazyt.tensor.elementwise import cast, ceil, equal, maximum
+from lazyt.tensor.shaping import broadcast_to, shape
+
+
+def alloc(value: Any, *shape: Any) -> Variable:
+    """`value` broadcast to the given sizes."""
+    return broadcast_to(value, shape)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
+    value = as_tensor_variable(fill_value)
+    return broadcast_to(cast(value, value.dtype if dtype is None else dtype), shape)
+
+
+def zeros(shape: Any, dtype: Any = None) -> Variable:
+    return broadcast_to(constant(0, dtype=dtypes.canonical(dtype)), shape)
+
+
+def ones(shape: Any, dtype: Any = None) -> Variable:
+    return broadcast_to(constant(1, dtype=dtypes.canonical(dtype)), shape)
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Variable:
+    x = as_tensor_variable(x)
+    return full(shape(x), fill_value, x.dtype if dtype is None else dtype)
+
+
+def zeros_like(x: Any, dtype: Any = None) -> Variable:
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Any, dtype: Any = None) -> Variable:
+    return full_like(x, 1, dtype)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
+    """start, start + step, ... short of stop. Integers give int64 that does not widen float32."""
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = bounds = [as_tensor_variable(bound) for bound in (start, stop, step)]
+    for bound in bounds:
+        if bound.ndim:
+            raise TypeError(f"arange takes scalars, but {describe(bound)} has {bound.ndim} dimensions")
+    if prim.known_value(step) == 0:
+        raise ValueError("the step of arange must not be zero")
+    if any(bound.dtype in dtypes.FLOATS for bound in bounds):
+        first, last, stride = (cast(bound, "float64") for bound in bounds)
+        count = as_size(cast(ceil((last - first) / stride), "int64"), "a length")
+        values = first + prim.iota(maximum(count, 0)) * stride
+        return cast(values, (start + stop + step).dtype if dtype is None else dtype)
+    start, stop, step = (as_size(bound, "a bound of arange") for bound in bounds)
+    if prim.known_value(start) == 0 and prim.known_value(step) == 1:
+        values = prim.iota(maximum(stop, 0))
+    else:
+        values = start + prim.iota(maximum(-((start - stop) // nonzero_step(step)), 0)) * step
+    return values if dtype is None else cast(values, dtype)
+
+
+def nonzero_step(step: Variable) -> Variable:
+    failure = prim.Failure(ValueError, (f"the step {describe(step)} must not be zero",))
+    if prim.known_value(step) == 0:
+        raise ValueError("a step must not be zero")
+    return step if prim.known_value(step) else prim.require(step, prim.fixed_size(1), abs(step), failure, ())
+
+
+def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+    """An n by m matrix with ones on its kth diagonal."""
+    rows, columns = (prim.iota(as_size(extent, "a size of eye")) for extent in (n, n if m is None else m))
+    return cast(equal(prim.along(rows, 0, 2) + k, columns), dtype)

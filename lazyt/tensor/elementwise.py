@@ -1,0 +1,133 @@
+"""Elementwise maths, comparisons and casts, under both Theano's and NumPy's names."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lazyt import dtypes
+from lazyt import primitives as prim
+from lazyt.expr import Variable
+from lazyt.scalar_ops import apply
+from lazyt.tensor.convert import as_operand, as_tensor_variable
+
+
+def _named(function: Callable[..., Variable], name: str) -> Callable[..., Variable]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"Elementwise {name}."
+    return function
+
+
+def _unary(name: str) -> Callable[..., Variable]:
+    return _named(lambda x: apply(name, as_operand(x)), name)
+
+
+def _binary(name: str) -> Callable[..., Variable]:
+    return _named(lambda x, y: apply(name, as_operand(x), as_operand(y)), name)
+
+
+def _variadic(name: str) -> Callable[..., Variable]:
+    return _named(lambda x, *others: as_tensor_variable(functools.reduce(_binary(name), others, x)), name)
+
+
+add = _variadic("add")
+mul = multiply = _variadic("multiply")
+sub = subtract = _binary("subtract")
+true_div = true_divide = divide = _binary("divide")
+int_div = floor_div = floor_divide = _binary("floor_divide")
+mod = remainder = _binary("remainder")
+pow = power = _binary("power")
+neg = negative = _unary("negative")
+abs_ = abs = absolute = _unary("absolute")
+sgn = sign = _unary("sign")
+maximum, minimum, arctan2, hypot, fmod = map(_binary, ["maximum", "minimum", "arctan2", "hypot", "fmod"])
+floor, ceil, trunc, rint = map(_unary, ["floor", "ceil", "trunc", "rint"])
+sqrt, sigmoid, softplus, erf, erfc = map(_unary, ["sqrt", "sigmoid", "softplus", "erf", "erfc"])
+exp, exp2, expm1 = map(_unary, ["exp", "exp2", "expm1"])
+log, log2, log10, log1p = map(_unary, ["log", "log2", "log10", "log1p"])
+sin, cos, tan, arcsin, arccos, arctan = map(_unary, ["sin", "cos", "tan", "arcsin", "arccos", "arctan"])
+sinh, cosh, tanh, arcsinh, arccosh, arctanh = map(_unary, ["sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"])
+
+eq = equal = _binary("equal")
+neq = not_equal = _binary("not_equal")
+lt = less = _binary("less")
+le = less_equal = _binary("less_equal")
+gt = greater = _named(lambda x, y: less(y, x), "greater")
+ge = greater_equal = _named(lambda x, y: less_equal(y, x), "greater_equal")
+
+and_ = bitwise_and = _binary("bitwise_and")
+or_ = bitwise_or = _binary("bitwise_or")
+xor = bitwise_xor = _binary("bitwise_xor")
+bitwise_not = invert = _unary("invert")
+left_shift, right_shift = map(_binary, ["left_shift", "right_shift"])
+logical_and = _named(lambda x, y: cast(x, "bool") & cast(y, "bool"), "logical_and")
+logical_or = _named(lambda x, y: cast(x, "bool") | cast(y, "bool"), "logical_or")
+logical_xor = _named(lambda x, y: cast(x, "bool") ^ cast(y, "bool"), "logical_xor")
+logical_not = _named(lambda x: ~cast(x, "bool"), "logical_not")
+
+
+def cast(x: Any, dtype: Any) -> Variable:
+    """`x` as `dtype`. A float that is NaN or outside an integer dtype's range gives an unspecified integer."""
+    x, dtype = as_tensor_variable(x), dtypes.canonical(dtype)
+    return x if x.type.element == (dtype, dtypes.Strength.STRONG) else prim.elementwise("cast", [x], dtype)
+
+
+def where(condition: Any, x: Any, y: Any) -> Variable:
+    """`x` where `condition` holds and `y` elsewhere. Both are computed; only the one taken gets a gradient."""
+    return apply("where", *map(as_operand, (condition, x, y)))
+
+
+def clip(x: Any, min: Any = None, max: Any = None) -> Variable:
+    """`x` limited to [min, max]; either bound may be None."""
+    x = as_tensor_variable(x) if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+def round(x: Any, mode: str = "half_to_even") -> Variable:
+    """The nearest whole number; `mode` is "half_to_even" or "half_away_from_zero"."""
+    x = as_tensor_variable(x)
+    if mode not in ("half_to_even", "half_away_from_zero"):
+        raise ValueError(f'mode must be "half_to_even" or "half_away_from_zero", not {mode!r}')
+    if mode == "half_to_even" or x.dtype not in dtypes.FLOATS:
+        return rint(x)
+    whole = trunc(x)
+    return where(builtins.abs(x - whole) >= 0.5, whole + sign(x), whole)
+
+
+def copy(x: Any, name: str | None = None) -> Variable:
+    """A new variable with the value of `x`."""
+    result = prim.identity(as_tensor_variable(x))
+    result.name = name
+    return result
+
+
+def square(x: Any) -> Variable:
+    return multiply(x := as_tensor_variable(x), x)
+
+
+def reciprocal(x: Any) -> Variable:
+    return divide(1, x)
+
+
+def isnan(x: Any) -> Variable:
+    return not_equal(x := as_tensor_variable(x), x)
+
+
+def isinf(x: Any) -> Variable:
+    return equal(absolute(x), math.inf)
+
+
+def isfinite(x: Any) -> Variable:
+    return less(absolute(x), math.inf)
+
+
+def deg2rad(x: Any) -> Variable:
+    return multiply(x, math.pi / 180)
+
+
+def rad2deg(x: Any) -> Variable:
+    return multiply(x, 180 / math.pi)
+
+
+astype, switch, sqr, inv, positive = cast, where, square, reciprocal, copy

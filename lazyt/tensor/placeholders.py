@@ -1,0 +1,56 @@
+"""Typed placeholders: `scalar` to `tensor5`, their dtype-prefixed forms, and their plurals."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from lazyt.expr import TensorType, Variable
+
+
+def tensor(dtype: Any = None, broadcastable: Iterable[bool] = (), name: str | None = None) -> Variable:
+    """A placeholder with an axis for each entry of `broadcastable`, which says whether that axis has size 1."""
+    return TensorType(dtype, broadcastable)(name)
+
+
+def _maker(*broadcastable: bool) -> Callable[..., Variable]:
+    def make(name: str | None = None, dtype: Any = None) -> Variable:
+        """A placeholder, of dtype floatX unless another is given."""
+        return tensor(dtype, broadcastable, name)
+
+    return make
+
+
+def _plural(make: Callable[..., Variable]) -> Callable[..., Any]:
+    def make_several(*names: Any) -> Any:
+        """Several placeholders, from their number, their names, or one string of one-letter names."""
+        if len(names) == 1:
+            names = (None,) * names[0] if isinstance(names[0], int) else tuple(names[0])
+        made = [make(name) for name in names]
+        return made[0] if len(made) == 1 else made
+
+    return make_several
+
+
+_PREFIXES = {"b": "int8", "w": "int16", "i": "int32", "l": "int64", "f": "float32", "d": "float64"}
+_KINDS = {
+    "scalar": (),
+    "vector": (False,),
+    "matrix": (False, False),
+    "row": (True, False),
+    "col": (False, True),
+    "tensor3": (False,) * 3,
+    "tensor4": (False,) * 4,
+    "tensor5": (False,) * 5,
+}
+
+
+def _constructors() -> dict[str, Callable[..., Any]]:
+    made: dict[str, Callable[..., Any]] = {}
+    for kind, broadcastable in _KINDS.items():
+        typed = {prefix: TensorType(dtype, broadcastable) for prefix, dtype in _PREFIXES.items()}
+        for prefix, make in {"": _maker(*broadcastable), **typed}.items():
+            made[prefix + kind] = make
+            made[prefix + ("matrices" if kind == "matrix" else kind + "s")] = _plural(make)
+    return made
+
+
+CONSTRUCTORS = _constructors()

@@ -1,0 +1,137 @@
+"""Reductions over any axes."""
+
+from typing import Any
+
+import numpy as np
+
+from lazyt import dtypes
+from lazyt import primitives as prim
+from lazyt.dtypes import FLOATS, Strength
+from lazyt.expr import Variable, describe, location
+from lazyt.tensor import elementwise as ew
+from lazyt.tensor.convert import Axes, as_axes, as_tensor_variable
+from lazyt.tensor.shaping import product
+
+
+def _reduce(x: Variable, combine: str, axis: Axes, keepdims: bool, accumulator: str | None = None) -> Variable:
+    axes = sorted(as_axes(axis, x.ndim))
+    long_axes = tuple(k for k in axes if not x.broadcastable[k])
+    if combine in ("max", "min") and long_axes:
+        x = _not_empty(x, long_axes, combine)
+    reduction = prim.Reduction(combine, long_axes, accumulator or x.dtype)
+    result = prim.reduce(x, reduction, *x.type.element) if long_axes else x
+    return result if keepdims else prim.dimshuffle(result, prim.other_axes(x, axes))
+
+
+def _not_empty(x: Variable, axes: tuple[int, ...], combine: str) -> Variable:
+    sizes = prim.sizes(x)
+    for axis in axes:
+        message = f"axis {axis} of {describe(x)} is empty, so it has no {combine} ({location(sizes[axis])})"
+        sizes[axis] = prim.require(
+            sizes[axis], prim.fixed_size(1), sizes[axis], prim.Failure(ValueError, (message,)), ()
+        )
+    return prim.broadcast(x, sizes)
+
+
+def _accumulate(x: Any, combine: str, axis: Axes, dtype: Any, keepdims: bool, acc_dtype: Any) -> Variable:
+    x = as_tensor_variable(x)
+    if dtype is not None:
+        x = ew.cast(x, dtype)
+    elif x.dtype not in FLOATS:
+        is_count = x.dtype == "bool" or x.type.strength is not Strength.STRONG
+        wide = "uint64" if x.dtype.startswith("u") else "int64"
+        x = prim.elementwise("cast", [x], wide, Strength.SIZE if is_count else Strength.STRONG)
+    accumulator = "float64" if x.dtype in FLOATS else "int64"
+    return _reduce(x, combine, axis, keepdims, accumulator if acc_dtype is None else dtypes.canonical(acc_dtype))
+
+
+def sum(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
+    """The sum. Integers give 64 bits; float32 is added up in float64 unless `acc_dtype` says otherwise."""
+    return _accumulate(x, "sum", axis, dtype, keepdims, acc_dtype)
+
+
+def prod(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
+    """The product, with the dtypes of `sum`."""
+    return _accumulate(x, "prod", axis, dtype, keepdims, acc_dtype)
+
+
+def _as_float(x: Any) -> Variable:
+    x = as_tensor_variable(x)
+    return prim.cast(x, *dtypes.to_float(x.type.element))
+
+
+def _count(x: Variable, axis: Axes) -> Variable:
+    return product(prim.size(x, k) for k in as_axes(axis, x.ndim))
+
+
+def _divided(total: Variable, count: Variable) -> Variable:
+    return total / prim.cast(count, *total.type.element)
+
+
+def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
+    """The mean; NaN over an empty axis."""
+    x = _as_float(x if dtype is None else ew.cast(x, dtype))
+    result = _divided(sum(x, axis, None, keepdims, acc_dtype), _count(x, axis))
+    return result if dtype is None else ew.cast(result, dtype)
+
+
+def var(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Variable:
+    """The sum of squared deviations from the mean, over the count less `ddof`."""
+    x = _as_float(x)
+    squares = sum(ew.square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
+    return _divided(squares, ew.maximum(_count(x, axis) - ddof, 0) if ddof else _count(x, axis))
+
+
+def std(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Variable:
+    return ew.sqrt(var(x, axis, ddof, keepdims))
+
+
+def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The largest element, or NaN if there is one. Ties share the gradient evenly."""
+    return _reduce(as_tensor_variable(x), "max", axis, keepdims)
+
+
+def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The smallest element, or NaN if there is one. Ties share the gradient evenly."""
+    return _reduce(as_tensor_variable(x), "min", axis, keepdims)
+
+
+def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    return _reduce(ew.cast(x, "bool"), "sum", axis, keepdims)
+
+
+def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    return _reduce(ew.cast(x, "bool"), "prod", axis, keepdims)
+
+
+def _first_extreme(x: Any, combine: str, axis: Axes, keepdims: bool) -> Variable:
+    x = as_tensor_variable(x)
+    flat: Any = prim.fixed_size(0)
+    for k in sorted(as_axes(axis, x.ndim)):
+        flat = flat * prim.size(x, k) + prim.along(prim.iota(prim.size(x, k)), k, x.ndim)
+    is_extreme = ew.equal(x, _reduce(x, combine, axis, True)) | ew.isnan(x)
+    return _reduce(ew.cast(ew.where(is_extreme, flat, np.iinfo("int64").max), "int64"), "min", axis, keepdims)
+
+
+def argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Where the first NaN or else the first largest element is, counting over `axis` flattened."""
+    return _first_extreme(x, "max", axis, keepdims)
+
+
+def argmin(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Where the first NaN or else the first smallest element is, counting over `axis` flattened."""
+    return _first_extreme(x, "min", axis, keepdims)
+
+
+def max_and_argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> list[Variable]:
+    return [max(x, axis, keepdims), argmax(x, axis, keepdims)]
+
+
+def softmax(x: Any, axis: Axes = -1) -> Variable:
+    """exp(x), scaled to sum to 1 along `axis`, without overflow."""
+    x = _as_float(x)
+    weights = ew.exp(x - max(x, axis, keepdims=True))
+    return weights / sum(weights, axis, keepdims=True)
+
+
+amax, amin = max, min

@@ -1,0 +1,81 @@
+"""Chooses each axis's block size, the warps and the width of offsets, by rule."""
+
+import math
+from collections import Counter
+
+from lazyt.fusion.hints import Hints
+from lazyt.fusion.index import Axis, Symbol, product
+from lazyt.fusion.kernel import Kernel
+from lazyt.fusion.stand_ins import CACHED
+
+TILE = 1024  # elements that a program holds at once
+LONGEST_WHOLE_ROW = 8192  # a row up to this long stays in registers between passes
+ELEMENTS_A_WARP = 256
+ENOUGH_PROGRAMS = 128  # about one for each multiprocessor
+NARROW_LIMIT = 2**30  # leaves room for a last block that overshoots
+
+
+class Tiling:
+    """`blocks` has the axes that span a dimension of the kernel's tensors, in order. Others are scalars."""
+
+    def __init__(self, kernel: Kernel, hints: Hints) -> None:
+        self.kernel, self.hints = kernel, hints
+        axes = [*kernel.grid, *kernel.serial_axes]
+        self._scopes = {frozenset((*kernel.grid, *store.axes)) for store in kernel.stores}
+        self._scopes |= {value.axes | {value.attr[1], *kernel.grid} for value in kernel.reductions}
+        self._contiguous = self._contiguous_axes()
+        self._chosen: dict[Axis, int] = {}
+        for axis in sorted(reversed(axes), key=lambda axis: (-self._contiguous[axis], axis in kernel.grid)):
+            sets_extent = any(axis in other.extent.axes for other in axes)
+            self._chosen[axis] = 1 if axis.ordered or sets_extent else hints.rounded(axis.bound, self._room(axis))
+        self.blocks = {axis: self._chosen[axis] for axis in axes if self._chosen[axis] > 1}
+        self.warps = min(16, max(1, max(map(self._tile, self._scopes)) // ELEMENTS_A_WARP))
+        self.is_narrow = self._fits_32_bits()
+
+    def _contiguous_axes(self) -> Counter[Axis]:
+        """How many of the largest accesses step through memory along each axis."""
+        offsets = [offset for _, offset in self.kernel.accesses]
+        rank = max(len(offset.axes) for offset in offsets)
+        return Counter(
+            a for offset in offsets if len(offset.axes) == rank for a in offset.axes if offset.stride(a) in (1, -1)
+        )
+
+    def _tile(self, scope: frozenset[Axis]) -> int:
+        return math.prod(self._chosen.get(axis, 1) for axis in scope)
+
+    def _room(self, axis: Axis) -> int:
+        kernel, scopes = self.kernel, [scope for scope in self._scopes if axis in scope]
+        taken = max(map(self._tile, scopes))
+        if any(
+            other not in self._chosen and other is not axis and self._contiguous[other] for s in scopes for other in s
+        ):
+            return max(1, min(32, TILE // taken))  # a transpose: both sides get whole cache lines
+        if axis not in kernel.grid:
+            is_light = len(kernel.values) < 100
+            is_row = taken == 1 and is_light and self.hints.surely_at_most(axis.bound, LONGEST_WHOLE_ROW)
+            return LONGEST_WHOLE_ROW if is_row else max(1, (2 if is_light else 1) * TILE // taken)
+        room = max(1, TILE // taken)
+        if kernel.serial_axes:
+            instances = self.hints.rounded(product(other.extent for other in kernel.grid), TILE * ENOUGH_PROGRAMS, 4)
+            room = min(room, max(32 if self._contiguous[axis] else 1, instances // ENOUGH_PROGRAMS), 128)
+        return room
+
+    def is_whole(self, axis: Axis) -> bool:
+        """Whether one block covers a serial axis, so that it needs no loop."""
+        return axis in self.blocks and self.hints.surely_at_most(axis.bound, self.blocks[axis])
+
+    def _fits_32_bits(self) -> bool:
+        kernel = self.kernel
+        extents = [product(axis.bound for axis in scope) for scope in self._scopes]
+        known = [s.index * sign for s in kernel.symbols if self.hints.knows(s.index) for sign in (1, -1)]
+        sizes = [*extents, *(buffer.count for buffer in kernel.buffers), *known]
+        return all(self.hints.surely_at_most(size, NARROW_LIMIT) for size in sizes)
+
+    def multiples_of_four(self) -> list[Symbol]:
+        """Row lengths whose alignment lets a large kernel use 128-bit accesses."""
+        if all(self.hints.at_most(buffer.count, CACHED) for buffer in self.kernel.buffers):
+            return []
+        lengths = dict.fromkeys(
+            s for axis in self._contiguous for s in axis.extent.symbols if self.hints.knows(s.index)
+        )
+        return [symbol for symbol in lengths if self.hints.at_most(symbol.index % 4, 0)]
