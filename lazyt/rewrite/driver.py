@@ -44,12 +44,12 @@ class Rewriter:
             new = Variable(node.op, operands, attr, node.type.strong(), node.name, node.origin)
             if node.op is Op.LOOP:
                 new = yield from self._rewrite_loop(new)
+            self.merged[key] = self.rewritten[new] = new  # a rule's result may ask for this node's sizes
             for rule in self.rules.get(node.op, ()):
                 if (better := rule(new)) is not None:
                     assert (better.dtype, better.broadcastable) == (node.dtype, node.broadcastable), rule
-                    new = yield better
+                    self.merged[key] = self.rewritten[new] = yield better
                     break
-            self.merged[key] = self.rewritten[new] = new
         return self.merged[key]
 
     def _rewrite_loop(self, node: Variable) -> Steps:
