@@ -1,0 +1,1 @@
+"""Speed measurements. Run each from the repository root, as `python -m benchmarks.throughput`."""
