@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from lazyt import loop
@@ -87,14 +88,15 @@ class Block:
                 node in self.overwriting or node is task.opaque and node.op in (Op.PLACE, Op.SCATTER) for node in nodes
             )
 
-        tasks = self.grouping.ordered(runs_late)
+        work: dict[int, list[Step]] = defaultdict(list)
+        for task in self.grouping.ordered(runs_late):  # first, as planning a loop's body may add host steps here
+            work[task.phase] += self._task_steps(task)
         steps: list[Step] = []
         for phase in range(max([0, *self.shapes.phase.values(), *self.shapes.host_steps]) + 1):
             for node, symbol in self.shapes.reads.items():
                 if self.shapes.phase[node] + 1 == phase:
                     steps += [Verify(), Read(symbol, self.view(self.roots.storage_of(node)).buffer)]
-            steps += self.shapes.host_steps[phase]
-            steps += [step for task in tasks if task.phase == phase for step in self._task_steps(task)]
+            steps += self.shapes.host_steps[phase] + work[phase]
         checking = [
             k for k, step in enumerate(steps) if any(getattr(s, "checks_indices", False) for s in all_steps([step]))
         ]

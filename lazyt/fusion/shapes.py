@@ -189,7 +189,7 @@ class Shapes:
             return
         if self.hints.surely_at_most(-slack, 0):
             return
-        if not self.parent and self.hints.knows(total([slack, *shown])):
+        if not self.parent and all(map(self.hints.knows, [slack, *shown])):
             raise failure.exception(map(self.hints.peek, shown))
         self.host_steps[self._current].append(Check(slack, failure, tuple(shown)))
 

@@ -69,7 +69,9 @@ def as_tensor(data: Any, device: torch.device) -> torch.Tensor:
     import torch
 
     if isinstance(data, np.ndarray):
-        data = torch.from_numpy(np.require(data, data.dtype.newbyteorder("="), ["C", "A", "W", "E"]))
+        data = np.require(data, data.dtype.newbyteorder("="), ["C", "A", "W", "E"])
+        # An axis of size 1 may run backwards in a contiguous array, which torch refuses.
+        data = torch.from_numpy(data.copy() if min(data.strides, default=0) < 0 else data)
     tensor = data.detach().to(device).resolve_neg().contiguous()
     return tensor.clone() if tensor.is_cuda and tensor.data_ptr() % 16 else tensor
 

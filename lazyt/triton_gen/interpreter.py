@@ -54,6 +54,11 @@ def _patch_tensor(tensor: Any, scope: Any, original: Callable[..., None] = inter
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
 
+def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
+    """The interpreter's own takes a scalar comparison to have the dtype of what was compared."""
+    return interpreter.TensorHandle(np.full(kind.shape, scalar.data[0], scalar.data.dtype), kind.scalar)
+
+
 @functools.cache
 def _rewritten(helper: Callable[..., Any]) -> Callable[..., Any]:
     return interpreter.InterpretedFunction(helper).rewrite()
@@ -72,6 +77,7 @@ def launcher(source: Source) -> Callable[..., None]:
             patches.enter_context(patch.object(triton.JITFunction, "__call__", _call_helper))
             patches.enter_context(patch.object(interpreter, "_patch_lang_tensor", _patch_tensor))
             patches.enter_context(patch.object(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves))
+            patches.enter_context(patch.object(interpreter.InterpreterBuilder, "create_splat", _splat))
             kernel[(programs,)](*arguments)
 
     return launch

@@ -1,0 +1,60 @@
+"""The names that random programs use, once over NumPy and plain Python loops, and once over lazyt."""
+
+import numpy as np
+
+import lazyt
+import lazyt.tensor as T
+
+
+def _written(x, key, value, add):
+    x = np.array(x)
+    if add:
+        np.add.at(x, key, np.broadcast_to(value, x[key].shape).copy())
+    else:
+        x[key] = value
+    return x
+
+
+def _python_scan(step, sequences, outputs_info, n_steps, go_backwards):
+    windows = []
+    for entry in sequences:
+        low, high = min(0, *entry["taps"]), max(0, *entry["taps"])
+        times = range(-low, len(entry["input"]) - high)
+        windows.append(
+            [[entry["input"][t + tap] for tap in entry["taps"]] for t in times][:: -1 if go_backwards else 1]
+        )
+    pasts = [info and ([info["initial"]] if info["taps"] == [-1] else list(info["initial"])) for info in outputs_info]
+    rows = []
+    for t in range(min(map(len, windows)) if n_steps is None else n_steps):
+        seen = [past[tap] for past, info in zip(pasts, outputs_info) if info for tap in info["taps"]]
+        outputs, *stop = step(*(item for window in windows for item in window[t]), *seen)
+        rows.append(outputs)
+        for past, output in zip(pasts, outputs):
+            if past:
+                past.append(output)
+        if stop and stop[0]:
+            break
+    return [np.array(history) for history in zip(*rows)]
+
+
+NUMPY = {
+    "np": np,
+    "xp": np,
+    "strong": np.asarray,
+    "unit": lambda x, *axes: x,
+    "put": lambda x, key, value: _written(x, key, value, add=False),
+    "add_at": lambda x, key, value: _written(x, key, value, add=True),
+    "scan": _python_scan,
+    "until": bool,
+}
+
+LAZYT = {
+    "np": np,
+    "xp": T,
+    "strong": lambda x: T.cast(x, x.dtype),
+    "unit": T.addbroadcast,
+    "put": lambda x, key, value: T.set_subtensor(x[key], value),
+    "add_at": lambda x, key, value: T.inc_subtensor(x[key], value),
+    "scan": lambda step, **options: lazyt.scan(step, return_list=True, **options)[0],
+    "until": lazyt.until,
+}
