@@ -201,6 +201,18 @@ class Variable:
         """Compute this expression, given a value for each placeholder in it."""
         return lazyt.runtime.function.evaluate(self, inputs_to_values or {})
 
+    def __round__(self, digits: int | None = None) -> Variable:
+        return self.round() if not digits else (self * 10.0**digits).round() / 10.0**digits
+
+    def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
+        return self // other, self % other
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        for name, value in ((state[0] or {}) | state[1]).items():
+            setattr(self, name, value)
+        if self.op is not Op.SHARED:  # which its constructor has numbered
+            self.serial = next(_serials)
+
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> Variable:  # type: ignore[override]
@@ -264,6 +276,13 @@ def describe(node: Variable) -> str:
     while node.name is None and (node.op in (Op.DIMSHUFFLE, Op.PATTERN) or label(node) == "cast"):
         node = node.operands[0]  # conversions that users did not write
     return label(node) if node.name is not None else f"the {label(node)} at {location(node)}"
+
+
+def describe_axis(node: Variable, axis: int) -> str:
+    """An axis as the user's own variable numbers it."""
+    while node.name is None and node.op is Op.DIMSHUFFLE and node.attr[axis] is not None:
+        node, axis = node.operands[0], node.attr[axis]
+    return f"axis {axis} of {describe(node)}"
 
 
 def location(node: Variable) -> str:

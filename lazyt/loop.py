@@ -84,6 +84,11 @@ def with_outputs(loop: Variable, outputs: Sequence[Variable]) -> Variable:
     return Variable(Op.LOOP, loop.operands, body, loop.type, loop.name, loop.origin)
 
 
+def first_row(sequence: Variable) -> Variable:
+    """Unchecked, so only for its sizes."""
+    return prim.gather(sequence, [0], [prim.fixed_size(0)])
+
+
 class LoopBuilder:
     """An open loop: its step may use any outer node, and `close` turns those it uses into constants."""
 
@@ -103,6 +108,10 @@ class LoopBuilder:
         placeholder = sequence.type.with_pattern(sequence.broadcastable[1:])(name)
         self.sequences[placeholder] = sequence
         return placeholder
+
+    def at_first_step(self, node: Variable) -> Variable:
+        rows = {item: first_row(sequence) for item, sequence in self.sequences.items()}
+        return replace([node], {self.step: prim.fixed_size(0), **self.initials, **rows})[0]
 
     def close(
         self,
@@ -146,7 +155,7 @@ class LoopBuilder:
 
 
 def operands_reached(node: Variable, edges: Edges, with_control: bool = False) -> list[Variable]:
-    """The operands of a loop from which `edges` lead to its result `node`; optionally also to its length and stop test."""
+    """The operands of a loop from which `edges` lead to its result `node`, or `with_control` to its step count."""
     loop = node.operands[0]
     masks = reach(loop.attr, edges)
     return selected(loop.operands, masks[node.attr] | (masks[0] | 1 if with_control else 0))

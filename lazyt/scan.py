@@ -1,5 +1,6 @@
 """`scan`: taps, `until` and updates, turned into the one loop primitive."""
 
+import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -72,6 +73,7 @@ def scan(
         items = [builder.item(window, window.name) for window in windows]
         feedbacks = {k: _Feedback(builder, state) for k, state in enumerate(states) if state}
         seen = [tap for feedback in feedbacks.values() for tap in feedback.taps]
+        _check_arity(fn, len(items), len(seen), len(fixed))
         outputs, updates, stop = _step_results(fn(*items, *seen, *fixed))
         if states and len(outputs) != len(states):
             raise ValueError(
@@ -99,6 +101,18 @@ def scan(
     return histories if return_list or len(histories) > 1 else histories[0] if histories else None, made
 
 
+def _check_arity(fn: Callable[..., Any], items: int, states: int, fixed: int) -> None:
+    try:
+        inspect.signature(fn).bind(*[None] * (items + states + fixed))
+    except ValueError:  # some built-in functions have no signature
+        pass
+    except TypeError as error:
+        raise TypeError(
+            f"scan passes its step {items} sequence rows, then {states} past outputs, then {fixed} non_sequences, "
+            f"which {getattr(fn, '__name__', 'it')}{inspect.signature(fn)} does not take: {error}"
+        ) from None
+
+
 def _as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
@@ -124,7 +138,9 @@ def _sequence(entry: Any) -> Tapped:
     value = as_tensor_variable(fields.get("input"))
     if not value.ndim:
         raise ValueError(f"the sequence {describe(value)} is a scalar: pass it in non_sequences instead")
-    return Tapped(value, [0] if fields.get("taps") is None else _taps(fields["taps"]))
+    if not (taps := [0] if fields.get("taps") is None else _taps(fields["taps"])):
+        raise ValueError(f"the sequence {describe(value)} has an empty list of taps: [0] gives the current row")
+    return Tapped(value, taps)
 
 
 def _state(entry: Any) -> Tapped | None:
@@ -185,7 +201,7 @@ class _Feedback:
     """The carries through which the step sees one output's past values."""
 
     def __init__(self, builder: loop.LoopBuilder, state: Tapped) -> None:
-        self.state, self.step, self.depth = state, builder.step, -min(state.taps)
+        self.state, self.builder, self.step, self.depth = state, builder, builder.step, -min(state.taps)
         initial = state.value
         if initial.type.strength is Strength.WEAK and initial.dtype == "int64":
             initial = prim.elementwise("cast", [initial], "int64", Strength.SIZE)  # a counter must not wrap
@@ -221,8 +237,15 @@ class _Feedback:
         pattern = [was and now for was, now in zip(old.broadcastable, output.broadcastable)]
         if TensorType(dtype, pattern, old.strength) == old:
             return False
-        leading = initial.broadcastable[: initial.ndim - old.ndim]
-        self.state.value = prim.with_pattern(prim.cast(initial, dtype), [*leading, *pattern])
+        sizes = prim.sizes(initial)
+        for axis in range(-old.ndim, 0):
+            if old.broadcastable[axis] and not pattern[axis]:
+                sizes[axis] = prim.size(self.builder.at_first_step(output), old.ndim + axis)
+        widened = prim.cast(initial, dtype)
+        if tuple(pattern) != old.broadcastable:
+            leading = initial.broadcastable[: initial.ndim - old.ndim]
+            widened = prim.with_pattern(prim.broadcast(widened, sizes), [*leading, *pattern])
+        self.state.value = widened
         return True
 
     def conformed(self, output: Variable) -> Variable:

@@ -195,3 +195,22 @@ def test_descent_with_a_shared_learning_rate(device):
             rate.set_value(rate.get_value() / 2)
         last = step()
     assert_allclose([last, x.get_value()], [3197.4314, 56.19242], rtol=1e-5)
+
+
+def test_default_updates(device):
+    count, total = shared(0), shared(0)
+    count.default_update = count + 1
+    total.default_update = total + count
+    function([], total)()
+    function([], total)()
+    function([], total, no_default_updates=True)()
+    function([], total, no_default_updates=[count])()
+    function([], count, updates={count: count * 10})()
+    assert values(count, total) == [20, 3]
+
+
+def test_a_copied_graph_has_shared_variables_of_its_own(device):
+    w = shared([1.0, 2.0])
+    twin, doubled = pickle.loads(pickle.dumps((w, w * 2)))
+    function([], updates={twin: doubled})()
+    assert values(w, twin) == [[1, 2], [2, 4]]

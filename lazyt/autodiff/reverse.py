@@ -38,6 +38,7 @@ def grad(
             raise TypeError(f"gradients are taken for symbolic variables, not for {x!r:.80}")
     blocked = set(consider_constant or ())
     seed = prim.constant(1, cost.dtype if cost.dtype in FLOATS else config.floatX)
+    seed.__dict__["seed_of"] = cost
     found = backpropagate([(cost, seed)], variables, blocked)
     reached = connected([cost], blocked) if len(found) < len(set(variables)) else found
     gradients = [_gradient(x, found, x in reached, disconnected_inputs) for x in variables]

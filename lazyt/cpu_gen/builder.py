@@ -64,7 +64,7 @@ class Module:
         self.imports: dict[str, int] = {}
 
     def function(self, name: str, parameters: Sequence[str], attributes: str = "", exported: bool = False) -> Function:
-        """`parameters` are dtypes, or "ptr" for a pointer that aliases no other. An exported function returns an i64."""
+        """`parameters` are dtypes, or "ptr" for a pointer that aliases no other. One `exported` returns an i64."""
         self.functions.append(Function(self, name, parameters, attributes, exported))
         return self.functions[-1]
 
@@ -86,7 +86,8 @@ class Function:
 
     def text(self) -> str:
         parameters = ", ".join(f"ptr noalias {p.name}" if p.dtype == "ptr" else str(p) for p in self.parameters)
-        head = f"define {'i64' if self.exported else 'internal void'} @{self.name}({parameters}) nounwind {self.attributes} {{"
+        kind = "i64" if self.exported else "internal void"
+        head = f"define {kind} @{self.name}({parameters}) nounwind {self.attributes} {{"
         return (
             "\n  ".join([head, *self._allocations, *self._lines, "ret i64 0" if self.exported else "ret void"]) + "\n}"
         )
@@ -194,7 +195,8 @@ class Function:
         alignment = ITEMSIZE.get(dtype, 8)
         if mask is None and pointer.lanes == 1:
             return self.emit(f"load {type_of(dtype, lanes)}, {pointer}, align {alignment}", dtype, lanes)
-        name = f"llvm.masked.{'load' if pointer.lanes == 1 else 'gather'}.{suffix(dtype, lanes)}.{suffix('ptr', pointer.lanes)}"
+        kind = "load" if pointer.lanes == 1 else "gather"
+        name = f"llvm.masked.{kind}.{suffix(dtype, lanes)}.{suffix('ptr', pointer.lanes)}"
         mask = self.widened(mask or constant(True, "bool"), lanes)
         return self.call(
             name, [pointer, constant(alignment, "int32"), mask, Register("zeroinitializer", dtype, lanes)], dtype, lanes

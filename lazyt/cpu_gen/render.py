@@ -77,7 +77,7 @@ class KernelFunction:
         if value.op == "index":
             return self._index(value.attr)
         if value.op == "load":
-            return self._load(*value.attr, self.known[value.operands[0]] if value.operands else None)
+            return self._load(value.attr[0], value.attr[1], self.known[value.operands[0]] if value.operands else None)
         if value.op in maths.INLINE:
             (x,) = value.operands
             inlined = {x: self.known[x]}

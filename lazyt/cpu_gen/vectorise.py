@@ -44,7 +44,7 @@ class Vectoriser:
 
     def _best(self, statements: Sequence[Statement]) -> tuple[float, dict[Pass, int]]:
         """The cost of statements outside any vector loop, and the best vector passes among them."""
-        total, chosen = float(sum(cost_of(s) for s in statements if not isinstance(s, Pass))), {}
+        total, chosen = float(sum(cost_of(s) for s in statements if not isinstance(s, Pass))), dict[Pass, int]()
         passes = [statement for statement in statements if isinstance(statement, Pass)]
         for axis in dict.fromkeys(loop.axis for loop in passes):
             # Passes over one axis share kept values, and so their layout.

@@ -85,7 +85,8 @@ class Block:
         def runs_late(task: Task) -> bool:
             nodes = [root.node for root in task.members if not root.checks] if task.opaque is None else [task.opaque]
             return any(
-                node in self.overwriting or node is task.opaque and node.op in (Op.PLACE, Op.SCATTER) for node in nodes
+                node in self.overwriting or (node is task.opaque and node.op in (Op.PLACE, Op.SCATTER))
+                for node in nodes
             )
 
         work: dict[int, list[Step]] = defaultdict(list)

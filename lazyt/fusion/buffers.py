@@ -105,6 +105,7 @@ def allocate(program: Program) -> None:
     """Give each temporary a slot, or a `Reserve` step if only the running call finds its size."""
     placed = {*program.arguments, *program.constants, program.errors}
     placed |= {result.buffer for result in program.results if result.is_preallocated}
+    handed_back = {result.buffer for result in program.results}
     free: dict[tuple[str, Index], list[int]] = defaultdict(list)
 
     def place(steps: Sequence[Step]) -> list[Step]:
@@ -114,7 +115,7 @@ def allocate(program: Program) -> None:
         for k, step in enumerate(steps):
             for buffer in dict.fromkeys(b for b in own_buffers(step) if b not in placed):
                 placed.add(buffer)
-                if program.hints.knows(buffer.count):
+                if program.hints.knows(buffer.count) and buffer not in handed_back:
                     spare = free[buffer.dtype, buffer.count]
                     program.slots[buffer] = spare.pop() if spare else len(program.slots)
                     expiring[last_use[buffer]].append(buffer)

@@ -18,7 +18,7 @@ COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum
 
 
 class Element(NamedTuple):
-    """One element of a node. Where any of `guards` is false the indices may be out of range, and the value is unused."""
+    """One element of a node. Where any of `guards` is false it is unused, and may be out of range."""
 
     node: Variable
     indices: tuple[Index, ...]

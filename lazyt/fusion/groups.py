@@ -20,7 +20,7 @@ NEIGHBOURS = 8  # earlier candidates that a group tries to join, which keeps gro
 
 @dataclass(eq=False)
 class Task:
-    """A group of roots that becomes one kernel, or one opaque node. `before` has a bit for each task that must precede it."""
+    """A group of roots that becomes one kernel, or one opaque node. `before` has a bit for each earlier task."""
 
     number: int
     phase: int

@@ -99,6 +99,6 @@ class _Nester:
             if value not in earlier[value].kept:
                 earlier[value].kept.append(value)
         for statement in loop.body:
-            for value in statement.reductions if isinstance(statement, Pass) else [statement]:
-                if isinstance(value, Value) and self.may_keep(loop.axis, value):
-                    earlier[value] = loop
+            for made in statement.reductions if isinstance(statement, Pass) else [statement]:
+                if isinstance(made, Value) and self.may_keep(loop.axis, made):
+                    earlier[made] = loop

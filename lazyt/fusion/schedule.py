@@ -49,7 +49,7 @@ class Copy:
 
 @dataclass(eq=False)
 class Reserve:
-    """Make room for `count` elements in a buffer whose size was not known before the call. One that grows keeps its contents."""
+    """Make room for `count` elements in a buffer that the call sizes. One that grows keeps its contents."""
 
     buffer: Buffer
     count: Index
@@ -85,7 +85,7 @@ class Verify:
 
 @dataclass(eq=False)
 class Loop:
-    """Run `body` for `counter` in range(length), or until it sets `stop`. `state` are the buffers that outlast a step."""
+    """Run `body` for `counter` in range(length), or until it sets `stop`. The `state` buffers outlast a step."""
 
     counter: Symbol
     length: Index

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from lazyt import loop
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, describe, label, location
+from lazyt.expr import Op, Variable, describe, describe_axis, label, location
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol, call, product, total
 from lazyt.fusion.schedule import Check, Let, Step
@@ -21,9 +21,9 @@ from lazyt.graph import evaluate, toposort
 
 Shape = tuple[Index, ...]
 LARGE = Index.of(2**20)  # the guess for a size that only the device knows
-_ARITHMETIC = frozenset(
-    "add subtract multiply negative absolute floor_divide remainder minimum maximum where cast less less_equal equal".split()
-)
+_COMPARISONS = frozenset({"less", "less_equal", "equal"})
+_ARITHMETIC = _COMPARISONS | {"add", "subtract", "multiply", "negative", "absolute", "floor_divide", "remainder"}
+_ARITHMETIC |= {"minimum", "maximum", "where", "cast"}
 
 
 @dataclass
@@ -214,7 +214,7 @@ class Shapes:
         def parts() -> tuple[str, str, str]:
             is_unit = any(self.hints.knows(size) and self.hints.peek(size) == 1 for size in (a, b))
             advice = _BROADCAST_ADVICE if may_broadcast and is_unit else ""
-            left, right = (f"axis {axis} of {describe(x)} has size " for x, axis in (first, second))
+            left, right = (f"{describe_axis(x, axis)} has size " for x, axis in (first, second))
             return f"shapes do not match in {label(node)} at {location(node)}: {left}", f", but {right}", advice
 
         self.agree(a, b, parts)
@@ -227,7 +227,7 @@ class Shapes:
 
     def _has_size(self, node: Variable, x: Variable, axis: int, size: Index, advice: str = "") -> None:
         def parts() -> tuple[str, str, str]:
-            return f"axis {axis} of {describe(x)} has size ", ", but must have size ", f" at {location(node)}{advice}"
+            return f"{describe_axis(x, axis)} has size ", ", but must have size ", f" at {location(node)}{advice}"
 
         self.agree(self.shapes[x][axis], size, parts)
 
@@ -280,7 +280,7 @@ def _is_arithmetic(node: Variable) -> bool:
     """Whether polynomials give this scalar exactly, short of overflow."""
     if node.op is not Op.ELEMENTWISE or node.attr not in _ARITHMETIC or any(x.dtype in FLOATS for x in node.operands):
         return False
-    if node.attr in ("less", "less_equal", "equal"):
+    if node.attr in _COMPARISONS:
         return True
     return node.dtype in ("int32", "int64") and not (node.attr == "cast" and node.operands[0].dtype == "uint64")
 

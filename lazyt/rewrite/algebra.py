@@ -143,8 +143,7 @@ def _size_of_result(x: Variable, axis: int) -> Variable | None:
     row = dict(zip(body.next_carries, body.carries)).get(row, row)
     if row in loop.stepwise_shapes(body, [row]):
         return None
-    zero = prim.fixed_size(0)
-    first_step = outer | {body.step: zero} | {item: prim.gather(outer[item], [0], [zero]) for item in body.items}
+    first_step = outer | {body.step: prim.fixed_size(0)} | {item: loop.first_row(outer[item]) for item in body.items}
     return prim.size(replace([row], first_step)[0], axis - 1)
 
 

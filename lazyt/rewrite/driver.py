@@ -9,6 +9,7 @@ from lazyt import primitives as prim
 from lazyt.dtypes import Strength
 from lazyt.expr import Op, Variable, replace
 from lazyt.graph import evaluate
+from lazyt.rewrite.rows import computed_row
 
 Rule = Callable[[Variable], Variable | None]
 Steps = Generator[Variable, Variable, Variable]
@@ -58,7 +59,9 @@ class Rewriter:
         builder = loop.LoopBuilder(node.operands[0])
         opened = {x: outer[x] for x in body.constants} | {body.step: builder.step}
         opened |= {x: builder.carry(outer[x], x.name) for x in body.carries}
-        opened |= {x: builder.item(outer[x], x.name) for x in body.items}
+        for x in body.items:
+            row = computed_row(outer[x], builder.step)
+            opened[x] = builder.item(outer[x], x.name) if row is None else row
         for inner, value in {**builder.initials, **builder.sequences}.items():
             for size, outer_size in zip(prim.sizes(inner), prim.sizes(value)[value.ndim - inner.ndim :]):
                 self.merged[_key(size, size.operands)] = yield outer_size

@@ -87,7 +87,7 @@ class _Pruned:
 
 
 def prune(outputs: Sequence[Variable]) -> list[Variable]:
-    """Drop the carries, operands and histories that nothing needs, and the rows before a last one that alone is read."""
+    """Drop the carries, operands and histories that nothing needs, and all rows but the last if only that is read."""
     read: dict[Variable, list[Variable]] = defaultdict(list)
     whole = set(outputs)
     for node in toposort(outputs, _needed):

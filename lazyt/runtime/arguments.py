@@ -34,9 +34,11 @@ def _converted(array: np.ndarray, dtype: str, what: str, allow_downcast: bool, i
         return array
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-        if allow_downcast or (dtype in FLOATS and not is_typed):
+        if allow_downcast:
             return result
-        if is_typed and array.dtype.kind == "f":
+        if dtype in FLOATS and not is_typed:
+            is_lossless, problem = np.array_equal(np.isinf(result), np.isinf(array)), "has values too large for that"
+        elif is_typed and array.dtype.kind == "f":
             is_lossless, problem = np.can_cast(array.dtype, dtype), f"is {array.dtype.name}"
         else:
             is_lossless = np.array_equal(result, array) and np.array_equal(result.astype(array.dtype), array)

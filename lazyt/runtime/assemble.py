@@ -9,29 +9,43 @@ from lazyt.expr import Op, Variable, describe, replace, walk
 from lazyt.fusion.planner import Graph
 from lazyt.graph import toposort
 from lazyt.rewrite import optimise
-from lazyt.updates import checked_updates, conformed, pairs
+from lazyt.updates import Updates, checked_updates, conformed, pairs
 
 
 def assemble(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], updates: Any, givens: Any, on_unused_input: str
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updates: Any,
+    givens: Any,
+    no_default_updates: bool | Sequence[Variable],
+    on_unused_input: str,
 ) -> Graph:
     """The graph's leaves are a placeholder for each input, then the shared variables."""
     _check_inputs(inputs)
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(f'on_unused_input must be "raise", "warn" or "ignore", not {on_unused_input!r}')
     new_values = checked_updates(updates)
-    written = replace([*outputs, *new_values.values()], _substitutions(givens, inputs))
+    substitutions = _substitutions(givens, inputs)
     placeholders = {x: x if x.op is Op.INPUT else x.type(x.name) for x in inputs}
-    written = replace(written, placeholders)
 
-    used = walk(written)
-    declared, reached = set(placeholders.values()), set(used)
+    def substituted(nodes: Sequence[Variable]) -> list[Variable]:
+        return replace(replace(nodes, substitutions), placeholders)
+
+    while True:
+        used = walk(written := substituted([*outputs, *new_values.values()]))
+        if not (defaults := _default_updates([*used, *new_values], new_values, no_default_updates)):
+            break
+        new_values += defaults
+
+    # The inputs that compile a cost also compile its gradient, even one that does not need them all.
+    costs = [node.__dict__["seed_of"] for node in used if node.op is Op.CONSTANT and "seed_of" in node.__dict__]
+    declared, reached = set(placeholders.values()), {*used, *walk(substituted(costs))}
     for k, (x, placeholder) in enumerate(placeholders.items()):
         if placeholder not in reached and on_unused_input != "ignore":
             message = f'input {k}, {describe(x)}, is not used; pass on_unused_input="ignore" to allow that'
             if on_unused_input == "raise":
                 raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=3)
     for node in used:
         if node.op is Op.INPUT and node not in declared:
             raise MissingInputError(
@@ -39,6 +53,16 @@ def assemble(
             )
     shared = dict.fromkeys([*(node for node in used if node.op is Op.SHARED), *new_values])
     return Graph([*placeholders.values(), *shared], list(new_values), written, optimise(written))
+
+
+def _default_updates(
+    nodes: Sequence[Variable], explicit: Updates, skipped: bool | Sequence[Variable]
+) -> dict[Variable, Any]:
+    if skipped is True:
+        return {}
+    settled = {*explicit, *(skipped or ())}
+    defaults = {x: getattr(x, "default_update", None) for x in nodes if x.op is Op.SHARED and x not in settled}
+    return {x: value for x, value in defaults.items() if value is not None}
 
 
 def _check_inputs(inputs: Any) -> None:

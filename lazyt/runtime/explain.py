@@ -18,7 +18,7 @@ from lazyt.runtime.plans import Plans
 
 @dataclass
 class KernelReport:
-    """One generated kernel. Asking a Triton kernel for `registers` or `spill_bytes` compiles it; on the CPU they are None."""
+    """One generated kernel. Asking for `registers` or `spill_bytes` compiles it; on the CPU they are None."""
 
     name: str
     operations: tuple[str, ...]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazyt.expr import Variable, describe
+from lazyt.fusion.planner import Graph
 from lazyt.runtime import devices
 from lazyt.runtime.arguments import checked
 from lazyt.runtime.assemble import assemble
@@ -27,6 +29,7 @@ def function(
     mode: Any = None,
     updates: Any = None,
     givens: Any = None,
+    no_default_updates: bool | Sequence[Variable] = False,
     *,
     name: str | None = None,
     allow_input_downcast: bool | None = None,
@@ -36,9 +39,15 @@ def function(
 
     `updates` pairs shared variables with their values after each call; all see the values from before it.
     `givens` pairs variables with expressions to use in their place. `on_unused_input` is "raise" (the default),
-    "warn" or "ignore". `mode` is accepted for Theano's sake and has no effect.
+    "warn" or "ignore". A shared variable's `default_update` applies unless `no_default_updates` is True or lists it.
+    `mode` is accepted for Theano's sake and has no effect.
     """
-    return Function(inputs, outputs, updates, givens, name, bool(allow_input_downcast), on_unused_input or "raise")
+    keys = list(outputs) if isinstance(outputs, Mapping) else None
+    is_single = not (outputs is None or isinstance(outputs, list | tuple | Mapping))
+    listed = [outputs] if is_single else outputs.values() if keys is not None else outputs or ()
+    variables = [as_tensor_variable(output) for output in listed]
+    graph = assemble(inputs, variables, updates, givens, no_default_updates, on_unused_input or "raise")
+    return Function(graph, inputs, keys, is_single, name, bool(allow_input_downcast))
 
 
 class Function:
@@ -46,18 +55,16 @@ class Function:
 
     def __init__(
         self,
+        graph: Graph,
         inputs: Sequence[Variable],
-        outputs: Any,
-        updates: Any,
-        givens: Any,
+        keys: list[Any] | None,
+        is_single: bool,
         name: str | None,
         allow_downcast: bool,
-        on_unused_input: str,
     ) -> None:
-        self._keys = list(outputs) if isinstance(outputs, Mapping) else None
-        self._is_single = not (outputs is None or isinstance(outputs, list | tuple | Mapping))
-        listed = [outputs] if self._is_single else outputs.values() if self._keys is not None else outputs or ()
-        graph = assemble(inputs, [as_tensor_variable(output) for output in listed], updates, givens, on_unused_input)
+        self._keys, self._is_single = keys, is_single
+        # Theano's way to the graph as it was compiled.
+        self.maker = SimpleNamespace(fgraph=SimpleNamespace(inputs=graph.leaves, outputs=graph.optimised))
         self.name, self.inputs = name, list(inputs)
         self._allow_downcast = allow_downcast
         self._backend = devices.current_backend()
@@ -71,7 +78,7 @@ class Function:
         ]
         self._lock = threading.Lock()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self.inputs):
             args = self._in_order(args, kwargs)
         arrays, wants_torch = self._arguments(args)
@@ -88,7 +95,7 @@ class Function:
             results = list(map(devices.to_numpy, results))
         return results[0] if self._is_single else results if self._keys is None else dict(zip(self._keys, results))
 
-    def explain(self, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
+    def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
         """The plan for a call with these arguments, on this function's device or for a GPU such as "sm_90".
 
         It needs no GPU and runs no kernel.
@@ -123,7 +130,7 @@ class Function:
                 continue
             wants_torch |= is_torch_tensor(value)
             x = self.inputs[k]
-            value = checked(value, x.type, f"argument {k}, {describe(x)},", self._allow_downcast)
+            value = checked(value, x.type, f"argument {k} ({describe(x)})", self._allow_downcast)
             arrays[k] = devices.to_backend(value, self._backend)
         return arrays, wants_torch
 
@@ -149,9 +156,14 @@ class Function:
         return f"<lazyt function {self.name or ''}({', '.join(str(x) for x in self.inputs)})>"
 
 
+class _Compiled(dict[tuple[Any, ...], Function]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Compiled, ()  # a copy of a variable starts with no compiled code
+
+
 def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:
     """`variable.eval(values)`. The function is kept with the variable, for the next such call."""
-    compiled = variable.__dict__.setdefault("_compiled", {})
+    compiled = variable.__dict__.setdefault("_compiled", _Compiled())
     key = (config.device, *map(id, values))
     if key not in compiled:
         compiled[key] = function(list(values), variable, on_unused_input="ignore")

@@ -14,10 +14,11 @@ from lazyt.tensor.convert import as_array, is_torch_tensor
 class SharedVariable(Variable):
     """A variable with a value of its own, which functions read at each call and change through `updates`.
 
-    `data` is `tensor` in the form that `backend` takes. The memory `is_lent` if something else may refer to it.
+    `data` is `tensor` in the form that `backend` takes. The memory `is_lent` if something else may refer to it, and
+    `is_live` once it has been handed out as the tensor that follows the value.
     """
 
-    __slots__ = ("allow_downcast", "backend", "data", "is_lent", "tensor")
+    __slots__ = ("allow_downcast", "backend", "data", "is_lent", "is_live", "tensor")
 
     def __init__(self, value: Any, kind: TensorType, name: str | None, allow_downcast: bool, borrow: bool) -> None:
         super().__init__(Op.SHARED, (), None, kind, name)
@@ -28,7 +29,7 @@ class SharedVariable(Variable):
     def hold(self, data: Any, backend: devices.Backend, is_lent: bool) -> None:
         self.tensor = devices.as_tensor(data, backend.device)
         self.data = devices.to_backend(self.tensor, backend)
-        self.backend, self.is_lent = backend, is_lent
+        self.backend, self.is_lent, self.is_live = backend, is_lent, False
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         """A NumPy copy of the value. `borrow` avoids the copy if it can; `return_internal_type` gives a tensor.
@@ -36,6 +37,7 @@ class SharedVariable(Variable):
         With both, the result is the live tensor, which updates write into for as long as its shape stays the same.
         """
         self.is_lent |= borrow
+        self.is_live |= borrow and return_internal_type
         tensor = self.tensor if borrow or (self.tensor.is_cuda and not return_internal_type) else self.tensor.clone()
         return tensor if return_internal_type else devices.to_numpy(tensor)
 
@@ -43,10 +45,15 @@ class SharedVariable(Variable):
         """Replace the value with one of the same dtype and rank. With `borrow`, use its memory if that is possible."""
         value = checked(new_value, self.type, f"the value of {describe(self)}", self.allow_downcast)
         tensor = devices.as_tensor(value, self.backend.device)
-        if not borrow and hasattr(self, "tensor") and self.tensor.shape == tensor.shape and not self.is_lent:
+        may_overwrite = hasattr(self, "tensor") and (self.is_live or not self.is_lent)
+        if may_overwrite and not borrow and self.tensor.shape == tensor.shape:
             self.tensor.copy_(tensor)
         else:
             self.hold(tensor if borrow else tensor.clone(), self.backend, borrow)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = (self.get_value(), self.name, False, self.allow_downcast, False, self.broadcastable)
+        return shared, arguments, (self.__dict__, {})
 
 
 def shared(

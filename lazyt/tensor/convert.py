@@ -93,19 +93,23 @@ def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
     return [as_size(extent, "each entry of a shape") for extent in shape]
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: Any, x: Variable, added: int = 0) -> int:
+    """An axis of `x`, once that has `added` more."""
     number = prim.known_value(axis) if isinstance(axis, Variable) else axis
     if number is None:
         raise TypeError(f"an axis must be an integer known when the graph is built, got {axis!r}")
-    return np.lib.array_utils.normalize_axis_index(operator.index(number), ndim)
+    ndim = x.ndim + added
+    if not -ndim <= operator.index(number) < ndim:
+        raise np.exceptions.AxisError(f"axis {number} is out of range for {describe(x)}, which has {x.ndim} dimensions")
+    return int(number) % ndim
 
 
-def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+def as_axes(axis: Axes, x: Variable, added: int = 0) -> tuple[int, ...]:
     """Distinct axes in the order given; None means all."""
     if axis is None:
-        return tuple(range(ndim))
+        return tuple(range(x.ndim))
     several = isinstance(axis, list | tuple | range) or getattr(axis, "ndim", 0) > 0
-    axes = tuple(as_axis(one, ndim) for one in (axis if several else [axis]))  # type: ignore[union-attr]
+    axes = tuple(as_axis(one, x, added) for one in (axis if several else [axis]))  # type: ignore[union-attr]
     if len(set(axes)) < len(axes):
         raise ValueError(f"an axis is repeated in {axis}")
     return axes

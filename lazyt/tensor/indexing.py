@@ -52,7 +52,7 @@ def subtensor(x: Any, key: Any) -> Variable:
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Variable:
     x = flatten(x) if axis is None else as_tensor_variable(x)
-    return x[(slice(None),) * as_axis(axis or 0, x.ndim) + (indices,)]
+    return x[(slice(None),) * as_axis(axis or 0, x) + (indices,)]
 
 
 def set_subtensor(x: Variable, y: Any) -> Variable:
@@ -157,7 +157,7 @@ def _span(axis: int, bounds: slice, extent: Variable) -> prim.Span:
     def clamped(bound: Any, default: Variable) -> Variable:
         if bound is None:
             return default
-        bound = as_size(bound, "a slice bound")
+        bound = as_size(max(-(2**62), min(bound, 2**62)) if isinstance(bound, int) else bound, "a slice bound")
         return by_sign(bound, maximum(bound + extent, lowest), minimum(bound, highest))
 
     start = clamped(bounds.start, by_sign(step, highest, lowest))

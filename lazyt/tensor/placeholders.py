@@ -46,7 +46,9 @@ _KINDS = {
 def _constructors() -> dict[str, Callable[..., Any]]:
     made: dict[str, Callable[..., Any]] = {}
     for kind, broadcastable in _KINDS.items():
-        typed = {prefix: TensorType(dtype, broadcastable) for prefix, dtype in _PREFIXES.items()}
+        typed: dict[str, Callable[..., Variable]] = {
+            prefix: TensorType(dtype, broadcastable) for prefix, dtype in _PREFIXES.items()
+        }
         for prefix, make in {"": _maker(*broadcastable), **typed}.items():
             made[prefix + kind] = make
             made[prefix + ("matrices" if kind == "matrix" else kind + "s")] = _plural(make)

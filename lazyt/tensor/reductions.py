@@ -14,7 +14,7 @@ from lazyt.tensor.shaping import product
 
 
 def _reduce(x: Variable, combine: str, axis: Axes, keepdims: bool, accumulator: str | None = None) -> Variable:
-    axes = sorted(as_axes(axis, x.ndim))
+    axes = sorted(as_axes(axis, x))
     long_axes = tuple(k for k in axes if not x.broadcastable[k])
     if combine in ("max", "min") and long_axes:
         x = _not_empty(x, long_axes, combine)
@@ -61,7 +61,7 @@ def _as_float(x: Any) -> Variable:
 
 
 def _count(x: Variable, axis: Axes) -> Variable:
-    return product(prim.size(x, k) for k in as_axes(axis, x.ndim))
+    return product(prim.size(x, k) for k in as_axes(axis, x))
 
 
 def _divided(total: Variable, count: Variable) -> Variable:
@@ -107,7 +107,7 @@ def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
 def _first_extreme(x: Any, combine: str, axis: Axes, keepdims: bool) -> Variable:
     x = as_tensor_variable(x)
     flat: Any = prim.fixed_size(0)
-    for k in sorted(as_axes(axis, x.ndim)):
+    for k in sorted(as_axes(axis, x)):
         flat = flat * prim.size(x, k) + prim.along(prim.iota(prim.size(x, k)), k, x.ndim)
     is_extreme = ew.equal(x, _reduce(x, combine, axis, True)) | ew.isnan(x)
     return _reduce(ew.cast(ew.where(is_extreme, flat, np.iinfo("int64").max), "int64"), "min", axis, keepdims)

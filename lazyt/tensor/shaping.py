@@ -106,8 +106,8 @@ def ravel(x: Any) -> Variable:
 def dimshuffle(x: Any, pattern: Iterable[Any]) -> Variable:
     """Reorder axes; "x" inserts an axis of size 1, and axes known to have size 1 may be left out."""
     x = as_tensor_variable(x)
-    order = [None if isinstance(axis, str) and axis == "x" else as_axis(axis, x.ndim) for axis in pattern]
-    kept = as_axes([axis for axis in order if axis is not None], x.ndim)
+    order = [None if isinstance(axis, str) and axis == "x" else as_axis(axis, x) for axis in pattern]
+    kept = as_axes([axis for axis in order if axis is not None], x)
     for axis in prim.other_axes(x, kept):
         if not x.broadcastable[axis]:
             raise ValueError(f"cannot drop axis {axis} of {describe(x)}: it is not known to have size 1")
@@ -117,7 +117,7 @@ def dimshuffle(x: Any, pattern: Iterable[Any]) -> Variable:
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Variable:
     """Permute the axes of `x`; by default reverse them."""
     x = as_tensor_variable(x)
-    order = range(x.ndim)[::-1] if axes is None else as_axes(axes, x.ndim)
+    order = range(x.ndim)[::-1] if axes is None else as_axes(axes, x)
     if len(order) != x.ndim:
         raise ValueError(f"axes {axes} do not match {describe(x)}, which has {x.ndim} dimensions")
     return prim.dimshuffle(x, order)
@@ -125,13 +125,13 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Variable:
 
 def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
     x = as_tensor_variable(x)
-    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
+    first, second = as_axis(axis1, x), as_axis(axis2, x)
     return prim.dimshuffle(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
 def moveaxis(x: Any, source: Axes, destination: Axes) -> Variable:
     x = as_tensor_variable(x)
-    moved = dict(zip(as_axes(destination, x.ndim), as_axes(source, x.ndim), strict=True))
+    moved = dict(zip(as_axes(destination, x), as_axes(source, x), strict=True))
     rest = iter(prim.other_axes(x, list(moved.values())))
     return prim.dimshuffle(x, [moved[axis] if axis in moved else next(rest) for axis in range(x.ndim)])
 
@@ -140,7 +140,7 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Variable:
     """`x` with new axes of size 1."""
     x = as_tensor_variable(x)
     ndim = x.ndim + (len(axis) if isinstance(axis, list | tuple) else 1)
-    new, old = as_axes(axis, ndim), iter(range(x.ndim))
+    new, old = as_axes(axis, x, ndim - x.ndim), iter(range(x.ndim))
     return prim.dimshuffle(x, [None if k in new else next(old) for k in range(ndim)])
 
 
@@ -155,7 +155,7 @@ def shape_padright(x: Any, n_ones: int = 1) -> Variable:
 def squeeze(x: Any, axis: Axes = None) -> Variable:
     """`x` without the given axes, which must have size 1; by default those known to."""
     x = as_tensor_variable(x)
-    axes = [k for k, unit in enumerate(x.broadcastable) if unit] if axis is None else as_axes(axis, x.ndim)
+    axes = [k for k, unit in enumerate(x.broadcastable) if unit] if axis is None else as_axes(axis, x)
     return prim.dimshuffle(addbroadcast(x, *axes), prim.other_axes(x, axes))
 
 
@@ -169,7 +169,7 @@ def patternbroadcast(x: Any, broadcastable: Sequence[bool]) -> Variable:
 
 def _flagged(x: Any, axes: Sequence[int], flag: bool) -> Variable:
     x = as_tensor_variable(x)
-    chosen = as_axes(axes, x.ndim)
+    chosen = as_axes(axes, x)
     return prim.with_pattern(x, [flag if axis in chosen else unit for axis, unit in enumerate(x.broadcastable)])
 
 
@@ -209,7 +209,7 @@ def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
     pieces = _pieces(tensor_list, "concatenate")
     if axis is None:
         pieces, axis = [flatten(piece) for piece in pieces], 0
-    axis = as_axis(axis, pieces[0].ndim)
+    axis = as_axis(axis, pieces[0])
     element: tuple[str, Strength] = promoted(pieces)
     if len(pieces) == 1:
         return prim.identity(pieces[0])

@@ -40,7 +40,7 @@ def define(source: Source, library: Any = libdevice) -> Any:
 
 @functools.lru_cache(1024)
 def compile_kernel(source: Source, capability: int) -> Any:
-    """Every buffer starts on a 16-byte boundary. Operations round one by one, and subnormals are kept, as on the CPU."""
+    """Buffers start on 16-byte boundaries. Operations round one by one and keep subnormals, as on the CPU."""
     aligned = {(k,): [["tt.divisibility", 16]] for k, (_, kind) in enumerate(source.signature) if kind.startswith("*")}
     options = {"num_warps": source.warps, "num_stages": 1, "enable_fp_fusion": False, "enable_reflect_ftz": False}
     with TRITON_LOCK:

@@ -191,7 +191,7 @@ class Rendered:
         if value.op == "index":
             return self._index(value.attr, wide=True)
         if value.op == "load":
-            return self._load(*value.attr, value.axes, value.operands[0] if value.operands else TRUE)
+            return self._load(value.attr[0], value.attr[1], value.axes, value.operands[0] if value.operands else TRUE)
         return _spell(value.op, value.dtype, [self._names[operand] for operand in value.operands])
 
     def _access(self, buffer: Buffer, offset: Index, axes: Iterable[Axis], mask: Value) -> tuple[str, str]:

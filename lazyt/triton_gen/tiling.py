@@ -25,7 +25,7 @@ class Tiling:
         self._scopes |= {value.axes | {value.attr[1], *kernel.grid} for value in kernel.reductions}
         self._contiguous = self._contiguous_axes()
         self._chosen: dict[Axis, int] = {}
-        for axis in sorted(reversed(axes), key=lambda axis: (-self._contiguous[axis], axis in kernel.grid)):
+        for axis in sorted(axes, key=lambda a: (-self._contiguous[a], a in kernel.grid, -axes.index(a))):
             sets_extent = any(axis in other.extent.axes for other in axes)
             self._chosen[axis] = 1 if axis.ordered or sets_extent else hints.rounded(axis.bound, self._room(axis))
         self.blocks = {axis: self._chosen[axis] for axis in axes if self._chosen[axis] > 1}

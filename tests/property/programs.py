@@ -313,7 +313,8 @@ def scan(p, x, value):
         new = []
         for shape in shapes:
             own = [name for name, (array, _) in zip(parameters, seen) if array.shape == shape][-1]
-            mixed = f"0.5 * {own} + {p.partner(shape).text} - {rng.choice(p.terms[len(outer_terms) :]).text}.sum() / {p.most_elements}"
+            inner = rng.choice(p.terms[len(outer_terms) :]).text
+            mixed = f"0.5 * {own} + {p.partner(shape).text} - {inner}.sum() / {p.most_elements}"
             new.append(f"xp.sin({mixed}).astype({dtype!r})")
         last = p.terms[-1].text
         stop = (
