@@ -1,28 +1,16 @@
 """Theano's programming model, compiled to fused Triton and CPU kernels."""
+# ruff: noqa: F401
 
-from lazyt import scan_module, tensor
-from lazyt.autodiff.reverse import grad
+from lazyt import tensor  # isort: skip  # first, as everything else is built on it
+from lazyt import gradient, ifelse, printing, scan_module
+from lazyt.autodiff.products import Lop, Rop, grad
+from lazyt.autodiff.vmap import vmap
 from lazyt.errors import DisconnectedInputError, MissingInputError, UnusedInputError
 from lazyt.expr import Variable
+from lazyt.printing import debugprint, pp
 from lazyt.runtime.function import Function, function
 from lazyt.runtime.shared import SharedVariable, shared
-from lazyt.scan import scan, until
+from lazyt.scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from lazyt.settings import config
 
 __version__ = "0.1.0"
-__all__ = [
-    "DisconnectedInputError",
-    "Function",
-    "MissingInputError",
-    "SharedVariable",
-    "UnusedInputError",
-    "Variable",
-    "config",
-    "function",
-    "grad",
-    "scan",
-    "scan_module",
-    "shared",
-    "tensor",
-    "until",
-]

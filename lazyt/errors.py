@@ -11,3 +11,11 @@ class UnusedInputError(ValueError):
 
 class DisconnectedInputError(ValueError):
     """A gradient was asked for a variable that the cost does not depend on."""
+
+
+class NullTypeGradError(TypeError):
+    """A derivative was asked for through an operation that has none."""
+
+
+class GradientError(AssertionError):
+    """`verify_grad` found a gradient that finite differences contradict."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -37,6 +37,9 @@ class Op(Enum):
     SCATTER = auto()
     REDUCE = auto()
     MATMUL = auto()
+    LIBRARY = auto()
+    CUSTOM = auto()
+    IFELSE = auto()
     LOOP = auto()
     RESULT = auto()
 
@@ -164,6 +167,10 @@ class Variable:
     def T(self) -> Variable:
         return lazyt.tensor.transpose(self)
 
+    @property
+    def mT(self) -> Variable:
+        return lazyt.tensor.swapaxes(self, -1, -2)
+
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
     __mul__, __rmul__ = _operator("multiply")
@@ -185,6 +192,7 @@ class Variable:
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
     dot, clip, round, astype, take = map(_method, ("dot", "clip", "round", "cast", "take"))
     flatten, ravel, squeeze, swapaxes = map(_method, ("flatten", "ravel", "squeeze", "swapaxes"))
+    cumsum, cumprod, sort, argsort, norm = map(_method, ("cumsum", "cumprod", "sort", "argsort", "norm"))
     zeros_like, ones_like, copy = map(_method, ("zeros_like", "ones_like", "copy"))
 
     def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:
@@ -268,7 +276,14 @@ def operation(node: Variable) -> str:
         return node.attr
     if node.op is Op.REDUCE:
         return node.attr.combine
+    if node.op is Op.LIBRARY:
+        return node.attr.name
     return "scan output" if node.op is Op.RESULT else node.op.name.lower()
+
+
+def is_operation(node: Variable, name: str) -> bool:
+    """Whether `node` is the elementwise operation or the reduction of this name."""
+    return node.op in (Op.ELEMENTWISE, Op.REDUCE) and operation(node) == name
 
 
 def describe(node: Variable) -> str:
@@ -292,6 +307,16 @@ def location(node: Variable) -> str:
 def walk(outputs: Iterable[Variable]) -> list[Variable]:
     """The nodes that `outputs` are made from, operands first. Loop bodies are not entered."""
     return toposort(outputs, lambda node: node.operands)
+
+
+def dependents(outputs: Iterable[Variable], sources: Collection[Variable]) -> list[Variable]:
+    """The `sources` that `outputs` are made from, and the nodes between, operands first."""
+    oldest, found = min((node.serial for node in sources), default=sys.maxsize), dict[Variable, None]()
+    starts = set(sources)
+    for node in toposort(outputs, lambda node: node.operands if node.serial > oldest else ()):
+        if node in starts or any(operand in found for operand in node.operands):
+            found[node] = None
+    return list(found)
 
 
 def replace(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:

@@ -7,16 +7,19 @@ RESULT nodes read it: result 0 is the number of steps taken, then come the final
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from lazyt import branches
 from lazyt import primitives as prim
 from lazyt.expr import Op, TensorType, Variable, replace
 from lazyt.graph import toposort
 
+Part = TypeVar("Part")
 Edges = Callable[[Variable], Sequence[Variable]]
 
 
@@ -46,6 +49,15 @@ class Body:
     @property
     def computed(self) -> tuple[Variable, ...]:
         return *self.next_carries, *self.outputs, *(() if self.stop is None else (self.stop,))
+
+    def split(self, computed: Sequence[Part]) -> tuple[list[Part], list[Part], Part | None]:
+        """A list that matches `computed`, as next carries, outputs and the stop test."""
+        carried, rest = list(computed[: len(self.carries)]), list(computed[len(self.carries) :])
+        return carried, rest[: len(self.outputs)], None if self.stop is None else rest[-1]
+
+    def transformed(self, transform: Callable[[Sequence[Variable]], Sequence[Variable]]) -> Body:
+        next_carries, outputs, stop = self.split(transform(self.computed))
+        return dataclasses.replace(self, next_carries=tuple(next_carries), outputs=tuple(outputs), stop=stop)
 
 
 class Results(NamedTuple):
@@ -109,6 +121,13 @@ class LoopBuilder:
         self.sequences[placeholder] = sequence
         return placeholder
 
+    def adopt(self, body: Body, operands: Sequence[Variable]) -> dict[Variable, Variable]:
+        """Take on the carries and sequences of a closed loop. Gives what each of its placeholders is here."""
+        outer = dict(zip(body.placeholders, operands))
+        opened = {x: outer[x] for x in body.constants} | {body.step: self.step}
+        opened |= {x: self.carry(outer[x], x.name) for x in body.carries}
+        return opened | {x: self.item(outer[x], x.name) for x in body.items}
+
     def at_first_step(self, node: Variable) -> Variable:
         rows = {item: first_row(sequence) for item, sequence in self.sequences.items()}
         return replace([node], {self.step: prim.fixed_size(0), **self.initials, **rows})[0]
@@ -121,10 +140,13 @@ class LoopBuilder:
         truncate: int | None = None,
         name: str | None = None,
         origin: tuple[str, int] | None = None,
+        opened: Mapping[Variable, Variable] | None = None,
     ) -> Variable:
-        computed = [*next_carries, *outputs, *([] if stop is None else [stop])]
+        """The loop. `opened` says what the placeholders of another loop's body stand for in this one."""
+        computed = replace([*next_carries, *outputs, *([] if stop is None else [stop])], opened or {})
         step = self.step.type("step")  # fresh, because it identifies the recurrence
-        constants = {outer: outer.type(outer.name) for outer in self._outer_nodes(computed)}
+        outside = outer_nodes(computed, [self.step, *self.initials, *self.sequences])
+        constants = {outer: outer.type(outer.name) for outer in outside}
         computed = replace(computed, {**constants, self.step: step})
         count = len(next_carries)
         body = Body(
@@ -140,18 +162,61 @@ class LoopBuilder:
         operands = [self.length, *constants, *self.initials.values(), *self.sequences.values()]
         return Variable(Op.LOOP, operands, body, TensorType("bool", ()), name, origin)
 
-    def _outer_nodes(self, computed: Sequence[Variable]) -> list[Variable]:
-        """The largest subgraphs that are the same at every step."""
-        inside = {self.step, *self.initials, *self.sequences}
-        outer = {}
-        for node in toposort(computed, lambda node: node.operands if node.serial > self.step.serial else ()):
-            # An index check written in the step must not fail when there are no steps.
-            may_fail = node.op is Op.POSITION and node.serial > self.step.serial
-            if may_fail or any(operand in inside for operand in node.operands):
-                inside.add(node)
-                outer.update(dict.fromkeys(node.operands))
-        outer.update(dict.fromkeys(computed))
-        return [node for node in outer if node not in inside and not (node.op is Op.CONSTANT and node.ndim == 0)]
+
+def outer_nodes(computed: Sequence[Variable], parameters: Sequence[Variable]) -> list[Variable]:
+    """The largest subgraphs that do not depend on `parameters`, and may be computed once and ahead of the rest."""
+    inside, opened = set(parameters), min(x.serial for x in parameters)
+
+    def edges(node: Variable) -> Sequence[Variable]:
+        return node.operands if node.serial > opened else ()
+
+    order = toposort(computed, edges)
+    guarded, outer = branches.guards(computed, order, edges), {}
+    for node in order:
+        # A check must not fail when there are no steps, and a custom gradient applies to each step's share.
+        stays = edges(node) and (node.op in (Op.POSITION, Op.CUSTOM) or node in guarded)
+        if stays or any(operand in inside for operand in node.operands):
+            inside.add(node)
+            outer.update(dict.fromkeys(node.operands))
+    outer.update(dict.fromkeys(computed))
+    return [node for node in outer if node not in inside and not (node.op is Op.CONSTANT and node.ndim == 0)]
+
+
+def stacked_value(node: Variable) -> Variable | None:
+    """If `node` is a history, the value of the loop's body that it stacks."""
+    if node.op is not Op.RESULT or node.attr <= len((body := node.operands[0].attr).carries):
+        return None
+    return body.outputs[node.attr - 1 - len(body.carries)]
+
+
+def join_twins(
+    order: Sequence[Variable], finish: Callable[[Body], Body] = lambda body: body
+) -> dict[Variable, Variable]:
+    """Rebuild the nodes in `order` so that loops which differ only in what they stack are one loop."""
+
+    def recurrence(node: Variable) -> tuple[int, ...]:
+        return tuple(map(id, (node.attr.step, *node.operands)))
+
+    stacked: dict[tuple[int, ...], dict[Variable, int]] = defaultdict(dict)
+    for node in order:
+        if (row := stacked_value(node)) is not None:
+            rows = stacked[recurrence(node.operands[0])]
+            rows.setdefault(row, len(rows))
+    joined: dict[tuple[int, ...], Variable] = {}
+    new: dict[Variable, Variable] = {}
+    for node in order:
+        operands = [new.get(operand, operand) for operand in node.operands]
+        if node.op is Op.LOOP:
+            if (key := recurrence(node)) not in joined:
+                body = finish(dataclasses.replace(node.attr, outputs=tuple(stacked[key])))
+                joined[key] = Variable(Op.LOOP, operands, body, node.type, node.name, node.origin)
+            new[node] = joined[key]
+        elif (row := stacked_value(node)) is not None and node.operands[0] in new:
+            index = 1 + len(operands[0].attr.carries) + stacked[recurrence(node.operands[0])][row]
+            new[node] = result(operands[0], index)
+        else:
+            new[node] = node.rebuilt(operands)
+    return new
 
 
 def operands_reached(node: Variable, edges: Edges, with_control: bool = False) -> list[Variable]:
@@ -191,11 +256,9 @@ def last_row_source(node: Variable) -> tuple[Variable, Variable] | None:
     if node.op is not Op.GATHER or node.attr != (0,):
         return None
     history, index = node.operands
-    if history.op is not Op.RESULT or index.op is not Op.POSITION or index.ndim:
+    if (row := stacked_value(history)) is None or index.op is not Op.POSITION or index.ndim:
         return None
-    loop = history.operands[0]
-    output = history.attr - 1 - len(loop.attr.carries)
-    return (loop, loop.attr.outputs[output]) if output >= 0 and prim.known_value(index.operands[0]) == -1 else None
+    return (history.operands[0], row) if prim.known_value(index.operands[0]) == -1 else None
 
 
 def final_state(node: Variable) -> Variable | None:
@@ -213,14 +276,14 @@ def stepwise_shapes(body: Body, nodes: Sequence[Variable]) -> set[Variable]:
     changing_value = {body.step, *body.carries, *body.items}
     changing_shape: set[Variable] = set()
     for node in toposort(nodes, lambda node: node.operands):
-        sizing = node.operands[len(prim.data_operands(node)) :]
+        sizing = prim.size_operands(node)
         if node.op is Op.LOOP:
             sizing = node.operands if node.attr.stop is not None or _sized_by_values(node.attr) else node.operands[:1]
         if any(x in changing_shape for x in node.operands):
             changing_shape.add(node)
         elif node.op is Op.SIZE:
             continue
-        elif any(x in changing_value for x in sizing) and node.op is not Op.POSITION:
+        elif any(x in changing_value for x in sizing):
             changing_shape.add(node)
         if node in changing_shape or any(x in changing_value for x in node.operands):
             changing_value.add(node)

@@ -31,6 +31,24 @@ class Write(NamedTuple):
     combine: str
 
 
+class Call(NamedTuple):
+    """One of `lazyt.routines`, on the first `arrays` operands. The others are the sizes of the result's last axes."""
+
+    name: str
+    arrays: int
+
+
+@dataclass(frozen=True, eq=False)
+class GradientRule:
+    """The gradients for a CUSTOM node's inputs, over `parameters`: its cotangent, its value, then its other operands.
+
+    A gradient of None is zero, and a string says why there is none.
+    """
+
+    parameters: tuple[Variable, ...]
+    gradients: tuple[Variable | str | None, ...]
+
+
 @dataclass(frozen=True)
 class Failure:
     """An exception to raise when a call runs; `parts` has numbers between its pieces of text."""
@@ -60,7 +78,7 @@ def constant(value: Any, dtype: str, strength: Strength = Strength.STRONG) -> Va
 
 def known_value(node: Variable) -> Any:
     """The number that every element of `node` is known to be, or None."""
-    while node.op in (Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST):
+    while node.op in (Op.DIMSHUFFLE, Op.BROADCAST) or (node.op is Op.PATTERN and len(node.operands) == 1):
         node = node.operands[0]
     return node.attr.item() if node.op is Op.CONSTANT and node.attr.size == 1 else None
 
@@ -85,6 +103,12 @@ def require(value: Variable, low: Variable, high: Variable, failure: Failure, sh
 def position(index: Variable, extent: Variable, failure: Failure) -> Variable:
     """Integers checked against an axis of size `extent`, negative ones counted from its end, as int64."""
     return Variable(Op.POSITION, (index, extent), failure, TensorType("int64", index.broadcastable))
+
+
+def checked(x: Variable, is_bad: Variable, kind: type[Exception], message: str) -> Variable:
+    """`x`, in a call that fails if any element of `is_bad` holds. The device tests that, as it does indices."""
+    check = position(cast(is_bad, "int64"), fixed_size(1), Failure(kind, (message,)))
+    return Variable(Op.PATTERN, (x, check), None, x.type)
 
 
 def iota(count: Variable) -> Variable:
@@ -142,6 +166,13 @@ def broadcast(x: Variable, shape: Sequence[Variable]) -> Variable:
     return Variable(Op.BROADCAST, (pad_left(x, len(shape)), *shape), None, x.type.with_pattern(pattern))
 
 
+def like(value: Variable, model: Variable) -> Variable:
+    """`value`, which may be a scalar or lack some of the long axes of `model`, with the shape of `model`."""
+    if value.broadcastable == model.broadcastable:
+        return value
+    return with_pattern(broadcast(value, sizes(model)), model.broadcastable)
+
+
 def filled_like(x: Variable, value: Any, dtype: str | None = None) -> Variable:
     return broadcast(constant(value, dtype or x.dtype), sizes(x))
 
@@ -183,6 +214,26 @@ def concat(pieces: Sequence[Variable], axis: int, strength: Strength = Strength.
     return Variable(Op.CONCAT, pieces, axis, TensorType(pieces[0].dtype, pattern, strength))
 
 
+def concat_by_writes(node: Variable) -> Variable:
+    """A CONCAT, as one write for each piece."""
+    pieces, axis, start = node.operands, node.attr, fixed_size(0)
+    shape = sizes(pieces[0])
+    shape[axis] = sum((size(piece, axis) for piece in pieces), start)
+    result = with_pattern(broadcast(constant(0, node.dtype), shape), node.broadcastable)
+    for piece in pieces:
+        result = place(result, piece, [run(axis, start, size(piece, axis))], "set")
+        start += size(piece, axis)
+    return result
+
+
+def flat_positions(shape: Sequence[Variable]) -> Variable:
+    """An array of this shape that counts its own elements."""
+    numbers = fixed_size(0)
+    for axis, count in enumerate(shape):
+        numbers = numbers * count + along(iota(count), axis, len(shape))
+    return numbers
+
+
 def other_axes(x: Variable, axes: Sequence[int]) -> list[int]:
     return [axis for axis in range(x.ndim) if axis not in axes]
 
@@ -206,9 +257,7 @@ def last_writes(node: Variable) -> Variable:
     axes = range(len(positions))
     winners = broadcast(constant(-1, "int64"), [size(base, axis) for axis in node.attr.axes])
     shape = sizes(gather(winners, axes, positions))
-    ticket = fixed_size(0)
-    for axis, count in enumerate(shape):
-        ticket = ticket * count + along(iota(count), axis, len(shape))
+    ticket = flat_positions(shape)
     winners = scatter(winners, ticket, axes, positions, "max")
     is_last = elementwise("equal", [gather(winners, axes, positions), ticket], "bool")
     return dimshuffle(is_last, [*range(len(shape)), *[None] * (base.ndim - len(positions))])
@@ -231,13 +280,44 @@ def swap_last(x: Variable) -> Variable:
     return dimshuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
+def library(name: str, arrays: Sequence[Variable], rank: int, core: Sequence[Variable], dtype: str) -> Variable:
+    """A routine on the last `rank` axes of arrays with equal leading axes, whose result has `core` in their place."""
+    pattern = [*arrays[0].broadcastable[:-rank], *(known_value(extent) == 1 for extent in core)]
+    return Variable(Op.LIBRARY, (*arrays, *core), Call(name, len(arrays)), TensorType(dtype, pattern))
+
+
+def custom(value: Variable, rule: GradientRule, operands: Sequence[Variable]) -> Variable:
+    """`value`, with another derivative. The first of `operands` are the inputs that the rule has gradients for."""
+    return Variable(Op.CUSTOM, (value, *operands), rule, value.type)
+
+
+def stop_gradient(x: Variable) -> Variable:
+    return custom(x, GradientRule((), ()), ())
+
+
+def no_gradient(x: Variable, reason: str) -> Variable:
+    return custom(x, GradientRule((), (reason,)), [x])
+
+
+def ifelse(condition: Variable, x: Variable, y: Variable) -> Variable:
+    """One of two values of the same type, whose shapes may differ. What only the other needs is not computed."""
+    return Variable(Op.IFELSE, (x, y, condition), None, x.type if x.type == y.type else x.type.strong())
+
+
 def data_operands(node: Variable) -> Sequence[Variable]:
     """The operands whose elements `node` is made from, as opposed to those that only give it sizes."""
     if node.op in (Op.SIZE, Op.IOTA):
         return ()
-    if node.op in (Op.REQUIRE, Op.POSITION, Op.BROADCAST, Op.RESHAPE, Op.SLICE):
+    if node.op in (Op.REQUIRE, Op.POSITION, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE, Op.CUSTOM):
         return node.operands[:1]
-    return node.operands[:2] if node.op is Op.PLACE else node.operands
+    if node.op is Op.LIBRARY:
+        return node.operands[: node.attr.arrays]
+    return node.operands[:2] if node.op in (Op.PLACE, Op.IFELSE) else node.operands
+
+
+def size_operands(node: Variable) -> Sequence[Variable]:
+    """The operands whose values may set the shape of `node`."""
+    return () if node.op in (Op.POSITION, Op.PATTERN, Op.CUSTOM) else node.operands[len(data_operands(node)) :]
 
 
 Extent = Variable | tuple[Variable, int]
@@ -274,6 +354,10 @@ def extent(node: Variable, axis: int) -> list[Extent] | None:
         case Op.MATMUL:
             last_two = axis - (node.ndim - 2)
             return [_joint_extent(operands, axis) if last_two < 0 else (operands[last_two], axis)]
+        case Op.LIBRARY if node.ndim - axis <= len(size_operands(node)):
+            return [operands[axis - node.ndim]]
+        case Op.IFELSE:
+            return [ifelse(operands[2], size(operands[0], axis), size(operands[1], axis))]
         case Op.REDUCE if axis in node.attr.axes:
             return None
         case Op.INPUT | Op.SHARED | Op.CONSTANT | Op.RESULT:

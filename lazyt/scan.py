@@ -11,6 +11,7 @@ import numpy as np
 
 from lazyt import dtypes, loop
 from lazyt import primitives as prim
+from lazyt.checkpoints import checkpointed
 from lazyt.dtypes import Strength
 from lazyt.errors import MissingInputError
 from lazyt.expr import Op, TensorType, Variable, describe, location, replace
@@ -56,15 +57,21 @@ def scan(
     allow_gc: bool | None = None,
     strict: bool = False,
     return_list: bool = False,
+    checkpoint: int | None = None,
 ) -> tuple[Any, Updates]:
     """Record a loop, and give its outputs stacked over the steps, and the updates that its step makes.
 
     `fn` gets the taps of each sequence, then the taps of each output that has an initial state, then the
     `non_sequences`. It returns its outputs, then optionally updates, then optionally `until(condition)`.
+    With `checkpoint`, the gradient keeps the state only once in that many steps and recomputes those between.
     `mode`, `profile` and `allow_gc` are accepted for Theano's sake and have no effect.
     """
     if truncate_gradient != -1 and operator.index(truncate_gradient) < 1:
         raise ValueError(f"truncate_gradient must be a positive number of steps, or -1, not {truncate_gradient}")
+    if checkpoint is not None and operator.index(checkpoint) < 1:
+        raise ValueError(f"checkpoint must be a positive number of steps, not {checkpoint}")
+    if checkpoint is not None and truncate_gradient != -1:
+        raise ValueError("checkpoint cannot be combined with truncate_gradient: use one or the other")
     length, windows = _windows([_sequence(entry) for entry in _as_list(sequences)], n_steps, go_backwards)
     states = [_state(entry) for entry in _as_list(outputs_info)]
     fixed = [_non_sequence(entry) for entry in _as_list(non_sequences)]
@@ -96,7 +103,7 @@ def scan(
     node = builder.close(
         computed[:count], computed[count:][: len(outputs)], computed[-1] if stop else None, truncate, name
     )
-    _, finals, histories = loop.results(node)
+    finals, histories = loop.results(node)[1:] if checkpoint is None else checkpointed(node, int(checkpoint))
     made = Updates(zip(updates, finals[len(next_carries) :]))
     return histories if return_list or len(histories) > 1 else histories[0] if histories else None, made
 

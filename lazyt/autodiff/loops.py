@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from lazyt import loop
+from lazyt import branches, loop
 from lazyt import primitives as prim
+from lazyt.autodiff.rules import differentiable_operands
 from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, replace, walk
+from lazyt.expr import Op, Variable, walk
 from lazyt.graph import toposort
 from lazyt.scalar_ops import OPS, apply
 
@@ -16,7 +17,7 @@ WORTH_SAVING = 10
 
 
 def pull_back(
-    node: Variable, cotangents: Mapping[int, Variable], wanted: Sequence[bool], sweep: Sweep, edges: loop.Edges
+    node: Variable, cotangents: Mapping[int, Variable], wanted: Sequence[bool], sweep: Sweep
 ) -> dict[int, Variable]:
     """From cotangents of a loop's results to cotangents of its `wanted` operands, both by position."""
     body: loop.Body = node.attr
@@ -24,7 +25,7 @@ def pull_back(
     taken = loop.results(node).steps_taken
     count = taken if body.truncate is None else apply("minimum", taken, body.truncate)
     backwards = prim.run(0, taken - 1, count, -1)
-    constants, carries, items = _on_a_path(body, cotangents, wanted, edges)
+    constants, carries, items = _on_a_path(body, cotangents, wanted)
 
     builder = loop.LoopBuilder(count)
     seeds = []
@@ -46,9 +47,10 @@ def pull_back(
     histories |= {item: outer[item] for item in body.items}
     forward = {x: builder.item(prim.take_spans(history, [backwards])) for x, history in histories.items()}
     forward |= {x: outer[x] for x in body.constants} | {body.step: taken - 1 - builder.step}
-    computed = replace(computed, forward)
     split = len(carries) + len(constants)
-    _, finals, stacked = loop.results(builder.close(computed[:split], computed[split:], origin=node.origin))
+    _, finals, stacked = loop.results(
+        builder.close(computed[:split], computed[split:], origin=node.origin, opened=forward)
+    )
 
     gradients = dict(zip([*carries, *constants], finals))
     if body.truncate is not None:
@@ -59,10 +61,10 @@ def pull_back(
 
 
 def _on_a_path(
-    body: loop.Body, cotangents: Mapping[int, Variable], wanted: Sequence[bool], edges: loop.Edges
+    body: loop.Body, cotangents: Mapping[int, Variable], wanted: Sequence[bool]
 ) -> tuple[list[Variable], list[Variable], list[Variable]]:
     """The constants, carries and items that lie between a wanted operand and a result with a cotangent."""
-    reach = loop.reach(body, edges)
+    reach = loop.reach(body, differentiable_operands)
     bits = {x: 1 << k for k, x in enumerate(body.placeholders)}
     sources = sum(bit for bit, is_wanted in zip(bits.values(), wanted) if is_wanted)
     depends_on = bits | dict(zip(body.carries, reach[1:]))
@@ -74,9 +76,15 @@ def _on_a_path(
     return list(filter(lies_between, body.constants)), carries, list(filter(lies_between, body.items))
 
 
+def _always_computed(outputs: Sequence[Variable]) -> set[Variable]:
+    order = walk(outputs)
+    return set(order).difference(branches.guards(outputs, order, lambda node: node.operands))
+
+
 def _values_to_save(body: loop.Body, backward: Sequence[Variable]) -> list[Variable]:
     """The carries and costly forward values from which the `backward` step can compute the rest."""
-    forward = set(walk(body.computed))
+    forward = _always_computed(body.computed)
+    needed = forward | _always_computed(backward)
     changing, forward_only = {body.step, *body.carries, *body.items}, set(body.placeholders)
     for node in walk(backward):
         if node.op is not Op.INPUT and all(operand in forward_only for operand in node.operands):
@@ -89,13 +97,13 @@ def _values_to_save(body: loop.Body, backward: Sequence[Variable]) -> list[Varia
     def is_saved(node: Variable) -> bool:
         if node in carries:
             return True
-        if node not in changing or node not in forward_only or node in irregular:
+        if node not in changing or node not in forward_only or node in irregular or node not in needed:
             return False
         if node.op is Op.RESULT:  # of a nested loop, or of its twin that saves values in turn
             return node.ndim == 0 or node.attr <= len(node.operands[0].attr.carries)
         if node.op is Op.GATHER:
             return node in forward and node.operands[0] in changing
         is_costly = node.op is Op.ELEMENTWISE and OPS[node.attr].cost >= WORTH_SAVING
-        return node in forward and (is_costly or node.op in (Op.MATMUL, Op.REDUCE))
+        return is_costly or node.op in (Op.MATMUL, Op.REDUCE, Op.LIBRARY)
 
     return list(filter(is_saved, toposort(backward, lambda node: () if is_saved(node) else node.operands)))

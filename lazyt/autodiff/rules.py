@@ -1,10 +1,15 @@
 """The reverse-mode rule of each primitive other than loops."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
+from lazyt import loop
 from lazyt import primitives as prim
-from lazyt.expr import Op, Variable
+from lazyt.autodiff import library_rules
+from lazyt.dtypes import FLOATS
+from lazyt.errors import NullTypeGradError
+from lazyt.expr import Op, Variable, location, replace
+from lazyt.graph import toposort
 from lazyt.scalar_ops import OPS, apply
 
 Rule = Callable[[Variable, Variable], Sequence[Variable | None]]
@@ -13,6 +18,29 @@ Rule = Callable[[Variable, Variable], Sequence[Variable | None]]
 MOVES = frozenset(
     {Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE, Op.PLACE, Op.CONCAT, Op.GATHER, Op.SCATTER}
 )
+
+
+def differentiable_operands(node: Variable) -> Sequence[Variable]:
+    if node.dtype not in FLOATS or (node.op is Op.ELEMENTWISE and OPS[node.attr].derivative is None):
+        return ()
+    if node.op is Op.RESULT:
+        return loop.operands_reached(node, differentiable_operands)
+    if node.op in (Op.GATHER, Op.SCATTER):
+        return node.operands[: 1 if node.op is Op.GATHER else 2]
+    return node.operands[1:][: len(node.attr.gradients)] if node.op is Op.CUSTOM else prim.data_operands(node)
+
+
+def connected(outputs: Sequence[Variable], blocked: Collection[Variable] = ()) -> set[Variable]:
+    """The nodes whose elements affect `outputs`, even if only through comparisons or indices."""
+    return set(toposort(outputs, lambda node: () if node in blocked else _influences(node)))
+
+
+def _influences(node: Variable) -> Sequence[Variable]:
+    if node.op is Op.RESULT:
+        return loop.operands_reached(node, _influences, True)
+    if node.op is Op.CUSTOM:
+        return node.operands[1:][: len(node.attr.gradients)]
+    return node.operands if node.op is Op.IFELSE else prim.data_operands(node)
 
 
 def _total(x: Variable, axes: Sequence[int], combine: str = "sum") -> Variable:
@@ -91,7 +119,16 @@ def _matmul(node: Variable, g: Variable) -> list[Variable]:
     return [prim.matmul(g, prim.swap_last(b)), prim.matmul(prim.swap_last(a), g)]
 
 
-# Each gives cotangents for the leading operands; `fit` then undoes broadcasting.
+def _custom(node: Variable, g: Variable) -> list[Variable | None]:
+    rule: prim.GradientRule = node.attr
+    if reason := next((gradient for gradient in rule.gradients if isinstance(gradient, str)), None):
+        raise NullTypeGradError(f"{reason} ({location(node)})")
+    given = [gradient for gradient in rule.gradients if isinstance(gradient, Variable)]
+    applied = iter(replace(given, dict(zip(rule.parameters, [g, node, *node.operands[1:]]))))
+    return [None if gradient is None else next(applied) for gradient in rule.gradients]
+
+
+# Each gives cotangents for the differentiable operands; `fit` then undoes broadcasting.
 RULES: dict[Op, Rule] = {
     Op.ELEMENTWISE: _elementwise,
     Op.DIMSHUFFLE: _dimshuffle,
@@ -105,4 +142,7 @@ RULES: dict[Op, Rule] = {
     Op.SCATTER: _scatter,
     Op.REDUCE: _reduce,
     Op.MATMUL: _matmul,
+    Op.LIBRARY: library_rules.pull_back,
+    Op.CUSTOM: _custom,
+    Op.IFELSE: lambda node, g: [g, g],
 }

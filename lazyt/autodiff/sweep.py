@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from lazyt import loop
+from lazyt import branches
 from lazyt import primitives as prim
 from lazyt.autodiff import loops
+from lazyt.autodiff.routes import Routes
 from lazyt.autodiff.rules import MOVES, RULES, fit
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable
-from lazyt.graph import toposort
-from lazyt.scalar_ops import OPS, apply
+from lazyt.scalar_ops import apply
 
 _FACTOR_FREE = frozenset({"add", "subtract", "negative", "cast", "where", "maximum", "minimum"})
 
@@ -26,73 +26,66 @@ class Cotangent(NamedTuple):
     mask: Variable | None = None
 
 
-def differentiable_operands(node: Variable) -> Sequence[Variable]:
-    if node.dtype not in FLOATS or (node.op is Op.ELEMENTWISE and OPS[node.attr].derivative is None):
-        return ()
-    if node.op is Op.RESULT:
-        return loop.operands_reached(node, differentiable_operands)
-    if node.op in (Op.GATHER, Op.SCATTER):
-        return node.operands[: 1 if node.op is Op.GATHER else 2]
-    return prim.data_operands(node)
-
-
 def backpropagate(
-    seeds: Iterable[tuple[Variable, Variable]], wrt: Collection[Variable], blocked: Collection[Variable] = ()
+    seeds: Iterable[tuple[Variable, Variable]],
+    wrt: Collection[Variable],
+    blocked: Collection[Variable] = (),
+    settled: Collection[Variable] = (),
 ) -> dict[Variable, Variable]:
-    """The cotangent of each of `wrt` that gets one from the (node, cotangent) `seeds`. None passes `blocked` nodes."""
-    seeds, wrt, blocked = list(seeds), set(wrt), set(blocked)
-    oldest = min((node.serial for node in wrt), default=0)
-    # `history[-1]` passes its cotangent to the final state, so that no array of zeros is made for the other steps.
-    shortcuts: dict[Variable, Variable] = {}
+    """The cotangent of each of `wrt` that gets one from the (node, cotangent) `seeds`.
 
-    def edges(node: Variable) -> Sequence[Variable]:
-        if node in blocked or node.serial <= oldest:
-            return ()
-        if node.op in (Op.LOOP, Op.RESULT):
-            return node.operands
-        if node.op is Op.GATHER and not (node.operands[0] in wrt or node.operands[0] in blocked):
-            if node not in shortcuts and (final := loop.final_state(node)) is not None:
-                shortcuts[node] = final
-            if node in shortcuts:
-                return [shortcuts[node]]
-        return differentiable_operands(node)
-
-    order = toposort([node for node, _ in seeds], edges)
-    active = set(wrt)
-    for node in order:
-        if any(operand in active for operand in edges(node)):
-            active.add(node)
-
+    None passes `blocked` nodes, and `settled` nodes get their seed and nothing more.
+    """
+    seeds, settled = list(seeds), set(settled)
+    outputs = [node for node, _ in seeds]
+    routes = Routes(outputs, wrt, blocked, settled)
+    # The cotangent of a node on one side of an `ifelse` is only ever evaluated on that side.
+    guards = branches.guards(outputs, routes.order, routes.edges)
     cotangents: dict[Variable, Cotangent] = {}
     by_result: dict[Variable, dict[int, Variable]] = defaultdict(dict)
 
-    def receive(node: Variable, new: Cotangent) -> None:
+    def receive(node: Variable, new: Cotangent, guard: branches.Guard = ()) -> None:
         value = prim.cast(new.value, node.dtype) if node.dtype in FLOATS else new.value
         new = Cotangent(fit(value, node), None if new.mask is None else _fit_mask(new.mask, node))
+        new = _leaving(guard, guards.get(node, ()), node, new)
         cotangents[node] = _added(cotangents[node], new) if node in cotangents else new
 
     for node, seed in seeds:
         receive(node, Cotangent(seed))
-    for node in reversed(order):
-        if node not in active or not edges(node):
+    for node in reversed(routes.order):
+        operands, guard = routes.edges(node), guards.get(node, ())
+        if not any(operand in routes.active for operand in operands):
             continue
-        passed: Iterable[tuple[Variable, Cotangent | None]] = ()
+        passed: Sequence[Cotangent | None] = ()
         if node in by_result:
-            wanted = [operand in active for operand in node.operands]
-            pulled = loops.pull_back(node, by_result[node], wanted, backpropagate, differentiable_operands)
-            passed = [(node.operands[k], Cotangent(value)) for k, value in pulled.items()]
+            pulled = loops.pull_back(node, by_result[node], [x in routes.active for x in operands], backpropagate)
+            passed = [Cotangent(pulled[k]) if k in pulled else None for k in range(len(operands))]
         elif node not in cotangents:
             continue
-        elif node in shortcuts:
-            passed = [(shortcuts[node], cotangents[node])]
+        elif node in routes.shortcuts:
+            passed = [cotangents[node]]
         elif node.op is Op.RESULT:
-            _accumulate(by_result[node.operands[0]], node.attr, cotangents[node].value)
+            whole = _leaving(guard, guards.get(operands[0], ()), node, cotangents[node])
+            _accumulate(by_result[operands[0]], node.attr, whole.value)
         else:
-            passed = zip(edges(node), _pull_back(node, cotangents[node]))
-        for operand, cotangent in passed:
-            if cotangent is not None and operand in active:
-                receive(operand, cotangent)
-    return {node: cotangents[node].value for node in wrt if node in cotangents}
+            passed = _pull_back(node, cotangents[node])
+        for position, (operand, cotangent) in enumerate(zip(operands, passed)):
+            if cotangent is not None and operand in routes.active and operand not in settled:
+                receive(operand, cotangent, branches.passed_on(node, position, guard))
+    return {x: _leaving(guards.get(x, ()), (), x, cotangents[x]).value for x in wrt if x in cotangents}
+
+
+def _leaving(guard: branches.Guard, staying: branches.Guard, node: Variable, cotangent: Cotangent) -> Cotangent:
+    """A cotangent made under `guard`, as one that is zero where the sides that it now leaves are not taken."""
+    kept = set(staying)
+    if not (left := tuple(side for side in guard if side not in kept)):
+        return cotangent
+    value, mask = cotangent.value, prim.constant(True, "bool") if cotangent.mask is None else cotangent.mask
+    never = prim.filled_like(node, False, "bool") if mask.ndim else prim.constant(False, "bool")
+    return Cotangent(
+        branches.only_under(left, value, prim.filled_like(node, 0, value.dtype)),
+        branches.only_under(left, prim.like(mask, never), never),
+    )
 
 
 def _accumulate(totals: dict[int, Variable], key: int, value: Variable) -> None:
@@ -124,15 +117,9 @@ def _pull_back(node: Variable, incoming: Cotangent) -> list[Cotangent | None]:
             masks = [None, *(side if mask is None else side & mask for side in (taken, ~taken))]
         elif mask is not None and node.attr not in _FACTOR_FREE:
             values = [None if value is None else apply("where", mask, value, 0) for value in values]
+    elif node.op in (Op.IFELSE, Op.CUSTOM):
+        inputs = node.operands[:2] if node.op is Op.IFELSE else node.operands[1:]
+        masks = [mask if node.op is Op.IFELSE or x is node.operands[0] else None for x in inputs]
     elif mask is not None and node.op in MOVES:
         masks = rule(node, prim.broadcast(mask, prim.sizes(node)))
     return [None if value is None else Cotangent(value, mask) for value, mask in zip(values, masks)]
-
-
-def connected(outputs: Sequence[Variable], blocked: Collection[Variable]) -> set[Variable]:
-    """The nodes whose elements affect `outputs`, even if only through comparisons or indices."""
-    return set(toposort(outputs, lambda node: () if node in blocked else _influences(node)))
-
-
-def _influences(node: Variable) -> Sequence[Variable]:
-    return loop.operands_reached(node, _influences, True) if node.op is Op.RESULT else prim.data_operands(node)

@@ -3,23 +3,25 @@
 import ctypes
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 
+from lazyt import routines
 from lazyt.cpu_gen import jit, threads
 from lazyt.cpu_gen.driver import INDEX_ERROR, PYTHON_ERROR, Driver
+from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Symbol
-from lazyt.fusion.kernel import Kernel
-from lazyt.fusion.schedule import Loop, Program, Target, all_steps
+from lazyt.fusion.kernel import Buffer, Kernel
+from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
 
 TARGET = Target(least_parallel=8, column_run=32, scatters_in_parallel=False)
 CACHE_LINE = 64
-MOST_SHOWN_NUMBERS = 4
 
-_Grow = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, _Grow)
+_Ask = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, _Ask)
 
 
 class CpuBackend:
@@ -63,24 +65,40 @@ class _Workspace:
     """The memory that one variant keeps between calls, so that it stays mapped and warm."""
 
     def __init__(self, driver: Driver) -> None:
-        self.report = np.zeros(driver.message_start + max(MOST_SHOWN_NUMBERS, len(driver.late_sizes)), np.int64)
+        self.report = np.zeros(driver.message_start + driver.longest_message, np.int64)
         self.reservations = self.report[driver.error_words : driver.message_start].reshape(-1, 2)
-        self.keeps_contents = [buffer.grows for buffer in driver.reserved]
+        self.driver = driver
         self.reserved = [_aligned(0) for _ in driver.reserved]
         self.arena = _aligned(0)
         self.error: BaseException | None = None
 
-    def grow(self, k: int, nbytes: int) -> int:
+    def answer(self, k: int) -> int:
         try:
-            old = self.reserved[k]
-            new = _aligned(max(nbytes, 2 * len(old)) if self.keeps_contents[k] else nbytes)
-            if self.keeps_contents[k]:
-                new[: len(old)] = old
-            self.reserved[k], self.reservations[k] = new, (new.ctypes.data, len(new))
+            request, words = self.driver.requests[k], self.report[self.driver.message_start :].tolist()
+            if isinstance(request, Library):
+                _call_library(request, words)
+            else:
+                self._grow(request.buffer, words[0])
         except BaseException as error:  # it cannot pass through native code
             self.error = error
             return -1
         return 0
+
+    def _grow(self, buffer: Buffer, nbytes: int) -> None:
+        old = self.reserved[k := self.driver.reserved.index(buffer)]
+        new = _aligned(max(nbytes, 2 * len(old)) if buffer.grows else nbytes)
+        if buffer.grows:
+            new[: len(old)] = old
+        self.reserved[k], self.reservations[k] = new, (new.ctypes.data, len(new))
+
+
+def _call_library(step: Library, words: list[int]) -> None:
+    sizes, tensors = iter(words[len(step.buffers) :]), []
+    for buffer, address, shape in zip(step.buffers, words, step.shapes):
+        numbers = [next(sizes) for _ in shape]
+        memory = (ctypes.c_char * (math.prod(numbers) * ITEMSIZE[buffer.dtype])).from_address(address)
+        tensors.append(torch.from_numpy(np.ndarray(numbers, buffer.dtype, memoryview(memory))))
+    routines.run(step.name, *tensors)
 
 
 def _aligned(nbytes: int) -> np.ndarray:
@@ -94,11 +112,12 @@ class _Variant:
         self.driver = driver = Driver(program, pinned)
         self.code = _load(driver.module.text(), tuple(driver.module.imports.items()))
         self.workspace = _Workspace(driver)
-        self.entry, self.grow = _Entry(self.code.address), _Grow(self.workspace.grow)
+        self.entry, self.ask = _Entry(self.code.address), _Ask(self.workspace.answer)
 
     def bind(self, values: Mapping[Symbol, int]) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-        driver, workspace, entry, grow = self.driver, self.workspace, self.entry, self.grow
-        sizes = (-(-buffer.nbytes.evaluate(values) // CACHE_LINE) * CACHE_LINE for buffer in driver.arena_slots)
+        driver, workspace, entry, ask = self.driver, self.workspace, self.entry, self.ask
+        # A size may be negative on the side of an `ifelse` that is not taken.
+        sizes = (max(0, -(-b.nbytes.evaluate(values) // CACHE_LINE) * CACHE_LINE) for b in driver.arena_slots)
         *offsets, arena_bytes = itertools.accumulate(sizes, initial=0)
         if arena_bytes > len(workspace.arena):
             workspace.arena = _aligned(arena_bytes)
@@ -114,7 +133,7 @@ class _Variant:
         def run(arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
             results = list(itertools.starmap(np.empty, layouts))
             if status := entry(
-                (frame, report, workspace.arena, *constants, *arguments, *results), threads.available(), grow
+                (frame, report, workspace.arena, *constants, *arguments, *results), threads.available(), ask
             ):
                 raise self._error(status)
             return results if is_complete else self._with_late_results(results)

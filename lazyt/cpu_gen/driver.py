@@ -18,6 +18,7 @@ from lazyt.fusion.schedule import (
     Copy,
     Launch,
     Let,
+    Library,
     Loop,
     Matmul,
     Program,
@@ -36,13 +37,14 @@ _TUPLE_ITEMS = tuple.__basicsize__
 
 
 class Driver:
-    """`run(arrays, threads, grow)` returns 0, INDEX_ERROR, PYTHON_ERROR, or k for the failure of `checks[k - 1]`.
+    """`run(arrays, threads, ask)` returns 0, INDEX_ERROR, PYTHON_ERROR, or k for the failure of `checks[k - 1]`.
 
     `arrays` is a tuple of NumPy arrays: the frame, the report, the arena, and then one for each of `passed`.
     The frame has the values of `symbols`, then the offset in the arena of each of `arena_slots`.
     The report has the index errors, the address and capacity of each of `reserved`, and then what the run has to
     say: the numbers for a failed check, or the sizes of the results that were not preallocated.
-    `grow(k, nbytes)` enlarges `reserved[k]`.
+    `ask(k)` has Python carry out `requests[k]`, given what the run has just said: the bytes to reserve, or the
+    address and then the shape of each array of a library call.
     """
 
     def __init__(self, program: Program, pinned: Mapping[Symbol, int]) -> None:
@@ -50,6 +52,8 @@ class Driver:
         self.f = f = self.module.function("run", ["ptr", "int64", "int64"], exported=True)
         self.kernels: dict[Kernel, KernelFunction] = {}
         self.checks: list[Check] = []
+        self.requests: list[Reserve | Library] = []
+        self.longest_message = 0
         self.passed = [
             *program.constants,
             *program.arguments,
@@ -72,7 +76,7 @@ class Driver:
         for k in range(self.error_words):
             f.store(0, f.offset(self.report, k))
         self._steps(program.steps, inline=False)
-        self._say(self.late_sizes)
+        self._say(*map(self._index, self.late_sizes))
 
     def _array_data(self, position: int) -> Register:
         f = self.f
@@ -108,9 +112,18 @@ class Driver:
             self.variables[symbol] = self.f.allocate("int64")
         self.f.store(value, self.variables[symbol])
 
-    def _say(self, numbers: Sequence[Index]) -> None:
-        for k, number in enumerate(numbers):
-            self.f.store(self._index(number), self.f.offset(self.report, self.message_start + k))
+    def _say(self, *words: Register) -> None:
+        self.longest_message = max(self.longest_message, len(words))
+        for k, word in enumerate(words):
+            self.f.store(word, self.f.offset(self.report, self.message_start + k))
+
+    def _ask(self, request: Reserve | Library, *words: Register) -> None:
+        f = self.f
+        self._say(*words)
+        ask = f.convert("inttoptr", f.parameters[2], "ptr")
+        with f.when(f.less(f.emit(f"call i64 {ask.name}({constant(len(self.requests))})", "int64"), 0)):
+            f.leave(PYTHON_ERROR)
+        self.requests.append(request)
 
     def _read(self, buffer: Buffer) -> Register:
         return cast(self.f, self.f.load(self._pointer(buffer), stored_as(buffer.dtype)), "int64")
@@ -123,6 +136,9 @@ class Driver:
                     self._launch(step.kernel, inline)
                 case Matmul():
                     self._matmul(step)
+                case Library():
+                    sizes = (self._index(size) for shape in step.shapes for size in shape)
+                    self._ask(step, *map(self._pointer, step.buffers), *sizes)
                 case Copy():
                     nbytes = self._index(step.count * ITEMSIZE[step.source.dtype])
                     f.copy(self._pointer(step.destination), self._pointer(step.source), nbytes)
@@ -135,7 +151,7 @@ class Driver:
                 case Check():
                     self.checks.append(step)
                     with f.when(f.less(self._index(step.slack), 0)):
-                        self._say(step.shown)
+                        self._say(*map(self._index, step.shown))
                         f.leave(len(self.checks))
                 case Verify():
                     for k in range(0, self.error_words, 2):
@@ -176,10 +192,7 @@ class Driver:
     def _reserve(self, step: Reserve) -> None:
         f, nbytes = self.f, self._index(step.count * ITEMSIZE[step.buffer.dtype])
         with f.when(f.less(f.load(f.offset(self._reservation(step.buffer), 1)), nbytes)):
-            grow = f.convert("inttoptr", f.parameters[2], "ptr")
-            status = f.emit(f"call i64 {grow.name}({constant(self.reserved.index(step.buffer))}, {nbytes})", "int64")
-            with f.when(f.less(status, 0)):
-                f.leave(PYTHON_ERROR)
+            self._ask(step, nbytes)
 
     def _loop(self, step: Loop) -> None:
         f, after = self.f, self.f.label()

@@ -18,6 +18,7 @@ from lazyt.fusion.schedule import (
     Copy,
     Launch,
     Let,
+    Library,
     Loop,
     Matmul,
     Program,
@@ -114,6 +115,9 @@ class Block:
         if node.op is Op.MATMUL:
             a, b = (self.strided(x, forwards=True) for x in node.operands)
             return [Matmul(self.view(node), a, b, self.shapes[node], self.shapes[node.operands[0]][-1])]
+        if node.op is Op.LIBRARY:
+            memory = [self.view(x).buffer for x in [node, *self.roots.needs(node)]]
+            return [Library(node.attr.name, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])]
         return [self._copy(self.view(node).buffer, node.operands[0]), *self._launch(self._writing_kernel(node))]
 
     def _launch(self, kernel: Kernel, checks_indices: bool = False) -> list[Step]:

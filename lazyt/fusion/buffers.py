@@ -85,6 +85,8 @@ def _renamed(steps: Sequence[Step], home: Mapping[Buffer, Buffer]) -> list[Step]
     def moved(part: object) -> object:
         if isinstance(part, View):
             return dataclasses.replace(part, buffer=home.get(part.buffer, part.buffer))
+        if isinstance(part, list):
+            return list(map(moved, part))
         return home.get(part, part) if isinstance(part, Buffer) else part
 
     renamed: list[Step] = []
@@ -96,7 +98,7 @@ def _renamed(steps: Sequence[Step], home: Mapping[Buffer, Buffer]) -> list[Step]
         else:
             fields = {name: moved(part) for name, part in vars(step).items()}
             if isinstance(step, Loop):
-                fields |= {"body": _renamed(step.body, home), "state": list(map(moved, step.state))}
+                fields["body"] = _renamed(step.body, home)
             renamed.append(type(step)(**fields))  # type: ignore[arg-type]
     return [step for step in renamed if not (isinstance(step, Copy) and step.source is step.destination)]
 

@@ -143,7 +143,7 @@ class Roots:
 
     def is_opaque(self, node: Variable) -> bool:
         return node not in self.stand_ins and (
-            node.op in (Op.MATMUL, Op.LOOP) or is_written_in_place(node, self.shapes)
+            node.op in (Op.MATMUL, Op.LIBRARY, Op.LOOP) or is_written_in_place(node, self.shapes)
         )
 
     def is_provided(self, node: Variable) -> bool:
@@ -158,6 +158,8 @@ class Roots:
         """The nodes that an opaque node reads from memory."""
         if node.op is Op.MATMUL:
             return [self.locate(x, forwards=True)[1].node for x in node.operands]
+        if node.op is Op.LIBRARY:
+            return [self.storage_of(x) for x in prim.data_operands(node)]
         if node.op is not Op.LOOP:
             indices = [x for x in node.operands[2:] if node.op is Op.SCATTER and x not in self.shapes.on_host]
             return [self.storage_of(node.operands[0]), *(self.locate(x)[1].node for x in [node.operands[1], *indices])]

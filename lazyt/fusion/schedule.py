@@ -41,6 +41,15 @@ class Matmul:
 
 
 @dataclass(eq=False)
+class Library:
+    """Call one of `lazyt.routines`. The first of the contiguous `buffers` takes the result."""
+
+    name: str
+    buffers: list[Buffer]
+    shapes: list[tuple[Index, ...]]
+
+
+@dataclass(eq=False)
 class Copy:
     destination: Buffer
     source: Buffer
@@ -95,7 +104,7 @@ class Loop:
     steps_taken: Symbol
 
 
-Step = Launch | Matmul | Copy | Reserve | Let | Read | Check | Verify | Loop
+Step = Launch | Matmul | Library | Copy | Reserve | Let | Read | Check | Verify | Loop
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
@@ -112,6 +121,8 @@ def own_buffers(step: Step) -> list[Buffer]:
             return step.kernel.buffers
         case Matmul():
             return [step.out.buffer, step.a.buffer, step.b.buffer]
+        case Library():
+            return step.buffers
         case Copy():
             return [step.destination, step.source]
         case Reserve() | Read():

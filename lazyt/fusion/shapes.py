@@ -23,7 +23,7 @@ Shape = tuple[Index, ...]
 LARGE = Index.of(2**20)  # the guess for a size that only the device knows
 _COMPARISONS = frozenset({"less", "less_equal", "equal"})
 _ARITHMETIC = _COMPARISONS | {"add", "subtract", "multiply", "negative", "absolute", "floor_divide", "remainder"}
-_ARITHMETIC |= {"minimum", "maximum", "where", "cast"}
+_ARITHMETIC |= {"minimum", "maximum", "where", "cast", "invert"}
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Shapes:
         self.phase: dict[Variable, int] = defaultdict(int)
         self.host_steps: dict[int, list[Step]] = defaultdict(list)
         self.reads: dict[Variable, Symbol] = {}
+        self.repeats = ONE  # at most, for each run of the parent
         self.on_host: set[Variable] = set()  # scalars that follow from sizes and step numbers alone
         self.outer: dict[Variable, Variable] = {}
         self.loops: dict[Variable, LoopShapes] = {}
@@ -108,11 +109,14 @@ class Shapes:
             return self.parent.scalar(self.outer[node])
         if node.op in (Op.INPUT, Op.SHARED) and not self.parent:
             return self.inference.value_of(node)
-        if node.op in (Op.REQUIRE, Op.PATTERN):
+        if node.op in (Op.REQUIRE, Op.PATTERN, Op.CUSTOM):
             return (yield node.operands[0])
         if node.op is Op.POSITION and node in self.on_host:
             index, extent = (yield node.operands[0]), (yield node.operands[1])
             return index + extent * self._is_positive(-index)
+        if node.op is Op.IFELSE:
+            x, y = (yield node.operands[0]), (yield node.operands[1])
+            return x if self.hints.surely_equal(x, y) else y + (x - y) * (yield node.operands[2])
         if _is_arithmetic(node):
             return (yield from self._arithmetic(node))
         self.reads[node] = self.define("read", self.phase[node] + 1, ZERO, LARGE)
@@ -132,6 +136,7 @@ class Shapes:
         y = yield node.operands[-1]
         rules: dict[str, Callable[[], Index]] = {
             "cast": lambda: x,
+            "invert": lambda: 1 - x,
             "add": lambda: x + y,
             "subtract": lambda: x - y,
             "multiply": lambda: x * y,
@@ -201,10 +206,16 @@ class Shapes:
             self.inference.equalities.append(a - b)
             return
         failure = prim.Failure(ValueError, parts())
-        if self.hints.knows(a) and self.hints.knows(b):
+        if self.hints.knows(a) and self.hints.knows(b) and not self._may_be_skipped():
             raise failure.exception([self.hints.peek(a), self.hints.peek(b)])
         check = Check(call("min", a - b, b - a), failure, (a, b))
         self.host_steps[self._current if phase is None else phase].append(check)
+
+    def _may_be_skipped(self) -> bool:
+        """Whether this block is a loop's body that may never run, as on the other side of an `ifelse`."""
+        if self.parent is None:
+            return False
+        return not self.hints.surely_at_most(1 - self.repeats, 0) or self.parent._may_be_skipped()
 
     def _same_size(
         self, node: Variable, first: tuple[Variable, int], second: tuple[Variable, int], may_broadcast: bool = False
@@ -262,11 +273,11 @@ class Shapes:
                     index = self.scalar(operands[0])
                     self._require(call("min", extent - 1 - index, extent + index), node.attr, [index, extent])
         if node.op in (Op.BROADCAST, Op.RESHAPE, Op.IOTA):
-            for size, operand in zip(shape, operands[len(prim.data_operands(node)) :]):
+            for size, operand in zip(shape, prim.size_operands(node)):
                 if operand.op is not Op.SIZE:
                     self._require(size, prim.Failure(ValueError, ("negative size ", f" at {location(node)}")), [size])
         if node.op in (Op.SLICE, Op.PLACE):
-            for bound in operands[len(prim.data_operands(node)) :]:
+            for bound in prim.size_operands(node):
                 self.scalar(bound)
 
 
@@ -280,8 +291,8 @@ def _is_arithmetic(node: Variable) -> bool:
     """Whether polynomials give this scalar exactly, short of overflow."""
     if node.op is not Op.ELEMENTWISE or node.attr not in _ARITHMETIC or any(x.dtype in FLOATS for x in node.operands):
         return False
-    if node.attr in _COMPARISONS:
-        return True
+    if node.attr in _COMPARISONS or node.attr == "invert":
+        return node.dtype == "bool"
     return node.dtype in ("int32", "int64") and not (node.attr == "cast" and node.operands[0].dtype == "uint64")
 
 
@@ -294,6 +305,7 @@ class LoopShapes:
         leaves = {x: outside[outer[x]][outer[x].ndim - x.ndim :] for x in body.placeholders}
         self.inside = inside = Shapes(outside.inference, leaves, outside)
         self.counter = inside.define("step", 0, ZERO, call("min", self.length, LARGE))
+        inside.repeats = self.length
         inside._scalars[body.step] = self.counter.index
         inside.outer = {x: outer[x] for x in body.constants}
         inside.on_host = {body.step} | {x for x in body.constants if outer[x] in outside.on_host}

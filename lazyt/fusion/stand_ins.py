@@ -22,6 +22,8 @@ def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
             return _in_two_stages(node, shapes, target)
         case Op.CONCAT:
             return _piece_by_piece(node, shapes)
+        case Op.IFELSE:
+            return _selected(node, shapes)
         case Op.SCATTER if target.scatters_in_parallel and node.attr.combine == "set":
             return _without_overwrites(node)
     return None
@@ -77,17 +79,23 @@ def _in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable |
 
 def _piece_by_piece(node: Variable, shapes: Shapes) -> Variable | None:
     """Selecting among many pieces at every element would take quadratic time."""
-    pieces, axis = node.operands, node.attr
-    if len(pieces) <= MOST_SELECTED_PIECES or shapes.hints.at_most(shapes.count(node) * len(pieces), SMALL):
+    pieces = len(node.operands)
+    if pieces <= MOST_SELECTED_PIECES or shapes.hints.at_most(shapes.count(node) * pieces, SMALL):
         return None
-    start = prim.fixed_size(0)
-    sizes = [prim.size(pieces[0], k) for k in range(node.ndim)]
-    sizes[axis] = sum((prim.size(piece, axis) for piece in pieces), start)
-    result = prim.broadcast(prim.constant(0, node.dtype), sizes)
-    for piece in pieces:
-        result = prim.place(result, piece, [prim.run(axis, start, prim.size(piece, axis))], "set")
-        start += prim.size(piece, axis)
-    return result
+    return prim.concat_by_writes(node)
+
+
+def _selected(node: Variable, shapes: Shapes) -> Variable:
+    """By now each side is at hand. If their shapes differ, all of one is joined to none of the other."""
+    x, y, condition = node.operands
+    if shapes[x] == shapes[y] or all(map(shapes.hints.surely_equal, shapes[x], shapes[y])):
+        return prim.elementwise("where", [condition, x, y], node.dtype)
+    pieces = []
+    for side, is_taken in ((x, condition), (y, ~condition)):
+        flat = side.flatten()
+        pieces.append(prim.take_spans(flat, [prim.run(0, prim.fixed_size(0), prim.size(flat, 0) * is_taken)]))
+    sizes = [prim.ifelse(condition, *pair) for pair in zip(prim.sizes(x), prim.sizes(y))]
+    return prim.with_pattern(prim.reshape(prim.concat(pieces, 0), sizes), node.broadcastable)
 
 
 def _without_overwrites(node: Variable) -> Variable | None:

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
-from lazyt.expr import Variable
+from lazyt.expr import Op, Variable
 from lazyt.rewrite import algebra, loops
 from lazyt.rewrite.driver import Rewriter
+from lazyt.rewrite.laziness import defer_branches
+from lazyt.rewrite.stability import stable_form
+
+_RULES = algebra.RULES | {Op.ELEMENTWISE: [*algebra.RULES[Op.ELEMENTWISE], stable_form]}
 
 
 def optimise(outputs: Sequence[Variable]) -> list[Variable]:
-    return loops.prune(Rewriter(algebra.RULES)(loops.merge_twins(outputs)))
+    return defer_branches(loops.prune(Rewriter(_RULES)(loops.merge_twins(outputs))))

@@ -8,7 +8,7 @@ import numpy as np
 from lazyt import loop
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, replace
+from lazyt.expr import Op, Variable, is_operation, replace
 from lazyt.rewrite.driver import Rule
 from lazyt.scalar_ops import OPS, apply
 
@@ -24,13 +24,6 @@ def _fold_constants(node: Variable) -> Variable | None:
         return prim.constant(
             np.asarray(OPS[node.attr].numpy(*(x.attr for x in node.operands))).astype(node.dtype), node.dtype
         )
-
-
-def _like(node: Variable, value: Variable) -> Variable:
-    """`value`, which may be a scalar or lack some of the long axes of `node`, with the shape of `node`."""
-    if value.broadcastable == node.broadcastable:
-        return value
-    return prim.with_pattern(prim.broadcast(value, prim.sizes(node)), node.broadcastable)
 
 
 def _drop_neutral_operand(node: Variable) -> Variable | None:
@@ -67,7 +60,7 @@ def _broadcast_last(node: Variable) -> Variable | None:
     narrow = [_unbroadcast(x) for x in node.operands]
     if all(new is old for new, old in zip(narrow, node.operands)):
         return None
-    return _like(node, prim.elementwise(node.attr, narrow, node.dtype))
+    return prim.like(prim.elementwise(node.attr, narrow, node.dtype), node)
 
 
 def _unbroadcast(x: Variable) -> Variable:
@@ -107,7 +100,37 @@ def _join_dimshuffles(node: Variable) -> Variable | None:
 
 
 def _drop_identity(node: Variable) -> Variable | None:
-    return _without_others(node, node.operands[0])
+    return _without_others(node, node.operands[0]) if len(node.operands) == 1 else None
+
+
+def _settled_choice(node: Variable) -> Variable | None:
+    x, y, condition = node.operands
+    return x if x is y else None if (holds := prim.known_value(condition)) is None else x if holds else y
+
+
+def _cancel_signs(node: Variable) -> Variable | None:
+    if node.attr not in ("negative", "absolute", "add", "subtract", "multiply"):
+        return None
+    x, y = node.operands[0], node.operands[-1]
+    if not is_operation(y, "negative") or (node.attr == "multiply" and not is_operation(x, "negative")):
+        return None
+    (y,) = y.operands
+    if node.attr in ("negative", "absolute"):
+        return y if node.attr == "negative" else abs(y)
+    return x.operands[0] * y if node.attr == "multiply" else x - y if node.attr == "add" else x + y
+
+
+def _read_back(node: Variable) -> Variable | None:
+    """The part of an array that has just been written."""
+    x = node.operands[0]
+    if (
+        x.op is not Op.PLACE
+        or x.attr.axes != node.attr
+        or any(a is not b for a, b in zip(x.operands[2:], node.operands[1:]))
+    ):
+        return None
+    is_unmixed = x.attr.combine == "set" or prim.known_value(x.operands[0]) == 0
+    return prim.with_pattern(x.operands[1], node.broadcastable) if is_unmixed else None
 
 
 def _position_of_iota(node: Variable) -> Variable | None:
@@ -148,10 +171,20 @@ def _size_of_result(x: Variable, axis: int) -> Variable | None:
 
 
 RULES: dict[Op, list[Rule]] = {
-    Op.ELEMENTWISE: [_fold_constants, _broadcast_last, _drop_neutral_operand, _small_power, _accumulate_directly],
+    Op.ELEMENTWISE: [
+        _fold_constants,
+        _broadcast_last,
+        _drop_neutral_operand,
+        _cancel_signs,
+        _small_power,
+        _accumulate_directly,
+    ],
     Op.DIMSHUFFLE: [_join_dimshuffles],
     Op.PATTERN: [_drop_identity],
+    Op.SLICE: [_read_back],
     Op.POSITION: [_position_of_iota],
     Op.SIZE: [_size_from_operands],
     Op.GATHER: [loop.final_state],
+    Op.CUSTOM: [lambda node: node.operands[0]],
+    Op.IFELSE: [_settled_choice],
 }

@@ -68,9 +68,8 @@ class Rewriter:
         computed = []
         for value in replace(body.computed, opened):
             computed.append((yield value))
-        carried, stacked = len(body.carries), len(body.outputs)
-        stop = None if body.stop is None else computed[-1]
-        return builder.close(computed[:carried], computed[carried:][:stacked], stop, None, node.name, node.origin)
+        next_carries, outputs, stop = body.split(computed)
+        return builder.close(next_carries, outputs, stop, None, node.name, node.origin)
 
 
 def _key(node: Variable, operands: Sequence[Variable]) -> Hashable:

@@ -2,57 +2,17 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from lazyt import loop
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable, location, walk
 from lazyt.graph import toposort
 
-Pass = Callable[[Sequence[Variable]], list[Variable]]
-
-
-def _with_pass_applied(body: loop.Body, transform: Pass) -> loop.Body:
-    computed, carried = transform(body.computed), len(body.carries)
-    return dataclasses.replace(
-        body,
-        next_carries=tuple(computed[:carried]),
-        outputs=tuple(computed[carried:][: len(body.outputs)]),
-        stop=None if body.stop is None else computed[-1],
-    )
-
-
-def _stacked_value(result: Variable) -> Variable | None:
-    body = result.operands[0].attr
-    return body.outputs[result.attr - 1 - len(body.carries)] if result.attr > len(body.carries) else None
-
 
 def merge_twins(outputs: Sequence[Variable]) -> list[Variable]:
     """Make one loop of those that differ only in what they stack, as a loop and its gradient's forward pass do."""
-    order = walk(outputs)
-
-    def recurrence(node: Variable) -> tuple[int, ...]:
-        return tuple(map(id, (node.attr.step, *node.operands)))
-
-    stacked: dict[tuple[int, ...], dict[Variable, int]] = defaultdict(dict)
-    for node in order:
-        if node.op is Op.RESULT and (row := _stacked_value(node)) is not None:
-            rows = stacked[recurrence(node.operands[0])]
-            rows.setdefault(row, len(rows))
-    merged: dict[tuple[int, ...], Variable] = {}
-    new: dict[Variable, Variable] = {}
-    for node in order:
-        operands = [new[operand] for operand in node.operands]
-        if node.op is Op.LOOP:
-            if (key := recurrence(node)) not in merged:
-                body = _with_pass_applied(dataclasses.replace(node.attr, outputs=tuple(stacked[key])), merge_twins)
-                merged[key] = Variable(Op.LOOP, operands, body, node.type, node.name, node.origin)
-            new[node] = merged[key]
-        elif node.op is Op.RESULT and (row := _stacked_value(node)) is not None:
-            index = 1 + len(operands[0].attr.carries) + stacked[recurrence(node.operands[0])][row]
-            new[node] = loop.result(operands[0], index)
-        else:
-            new[node] = node.rebuilt(operands)
+    new = loop.join_twins(walk(outputs), lambda body: body.transformed(merge_twins))
     return [new[output] for output in outputs]
 
 
@@ -83,7 +43,7 @@ class _Pruned:
             outputs=tuple(body.outputs[k - 1 - len(body.carries)] for k in histories),
             last_only=frozenset(k for k, old in enumerate(histories) if old not in in_full),
         )
-        self.body = _with_pass_applied(smaller, prune)
+        self.body = smaller.transformed(prune)
 
 
 def prune(outputs: Sequence[Variable]) -> list[Variable]:

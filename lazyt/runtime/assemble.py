@@ -8,7 +8,7 @@ from lazyt.errors import MissingInputError, UnusedInputError
 from lazyt.expr import Op, Variable, describe, replace, walk
 from lazyt.fusion.planner import Graph
 from lazyt.graph import toposort
-from lazyt.rewrite import optimise
+from lazyt.rewrite import defer_branches, optimise
 from lazyt.updates import Updates, checked_updates, conformed, pairs
 
 
@@ -31,6 +31,11 @@ def assemble(
     def substituted(nodes: Sequence[Variable]) -> list[Variable]:
         return replace(replace(nodes, substitutions), placeholders)
 
+    declared = set(placeholders.values())
+    for node in walk([*outputs, *new_values.values()]):
+        if node.op is Op.BROADCAST and "unchecked" in node.__dict__ and _missing(walk(substituted([node])), declared):
+            substitutions[node] = replace([node.__dict__["unchecked"]], substitutions)[0]
+
     while True:
         used = walk(written := substituted([*outputs, *new_values.values()]))
         if not (defaults := _default_updates([*used, *new_values], new_values, no_default_updates)):
@@ -39,20 +44,23 @@ def assemble(
 
     # The inputs that compile a cost also compile its gradient, even one that does not need them all.
     costs = [node.__dict__["seed_of"] for node in used if node.op is Op.CONSTANT and "seed_of" in node.__dict__]
-    declared, reached = set(placeholders.values()), {*used, *walk(substituted(costs))}
+    reached = {*used, *walk(substituted(costs))}
     for k, (x, placeholder) in enumerate(placeholders.items()):
         if placeholder not in reached and on_unused_input != "ignore":
             message = f'input {k}, {describe(x)}, is not used; pass on_unused_input="ignore" to allow that'
             if on_unused_input == "raise":
                 raise UnusedInputError(message)
             warnings.warn(message, stacklevel=3)
-    for node in used:
-        if node.op is Op.INPUT and node not in declared:
-            raise MissingInputError(
-                f"the outputs or updates need {describe(node)}, which is not among the inputs or givens"
-            )
+    if missing := _missing(used, declared):
+        raise MissingInputError(
+            f"the outputs or updates need {describe(missing[0])}, which is not among the inputs or givens"
+        )
     shared = dict.fromkeys([*(node for node in used if node.op is Op.SHARED), *new_values])
-    return Graph([*placeholders.values(), *shared], list(new_values), written, optimise(written))
+    return Graph([*placeholders.values(), *shared], list(new_values), defer_branches(written), optimise(written))
+
+
+def _missing(nodes: Sequence[Variable], declared: set[Variable]) -> list[Variable]:
+    return [node for node in nodes if node.op is Op.INPUT and node not in declared]
 
 
 def _default_updates(

@@ -11,7 +11,7 @@ from typing import Any
 from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Index, product
 from lazyt.fusion.kernel import Buffer, Kernel
-from lazyt.fusion.schedule import Copy, Launch, Loop, Matmul, Program, Read, Step
+from lazyt.fusion.schedule import Copy, Launch, Library, Loop, Matmul, Program, Read, Step
 from lazyt.runtime import devices
 from lazyt.runtime.plans import Plans
 
@@ -52,7 +52,7 @@ class KernelReport:
 
 
 class Explanation:
-    """The plan for one call. `launches` and `bytes_moved` count kernels, matrix products and copies.
+    """The plan for one call. `launches` and `bytes_moved` count kernels, library calls and copies.
 
     A loop with `until` counts all the steps it may take, and a size that only the device knows is estimated.
     """
@@ -85,16 +85,18 @@ class Explanation:
                 lines += [f"  {line}" for line in self._describe(step.body, repeats * length)]
             elif isinstance(step, Read):
                 lines.append("read a size from the device")
-            elif isinstance(step, Launch | Matmul | Copy):
+            elif isinstance(step, Launch | Matmul | Library | Copy):
                 text, nbytes = self._work(step, repeats)
                 lines.append(f"{text} ({_size(nbytes)})")
                 self.launches += repeats
                 self.bytes_moved += repeats * nbytes
         return lines
 
-    def _work(self, step: Launch | Matmul | Copy, repeats: int) -> tuple[str, int]:
+    def _work(self, step: Launch | Matmul | Library | Copy, repeats: int) -> tuple[str, int]:
         if isinstance(step, Copy):
             return "copy", 2 * self._number(step.count) * ITEMSIZE[step.source.dtype]
+        if isinstance(step, Library):
+            return f"{step.name} of {self._shape(step.shapes[1])}", sum(self._number(b.nbytes) for b in step.buffers)
         if isinstance(step, Matmul):
             *batch, rows, columns = step.shape
             elements = product(batch) * (rows * columns + (rows + columns) * step.depth)

@@ -3,15 +3,18 @@
 
 from math import e, inf, nan, pi
 
-from lazyt.autodiff.reverse import grad
 from lazyt.expr import TensorType, Variable
+from lazyt.tensor import linalg
 from lazyt.tensor import placeholders as _placeholders
 from lazyt.tensor.convert import as_tensor_variable, constant
 from lazyt.tensor.creation import alloc, arange, eye, full, full_like, ones, ones_like, zeros, zeros_like
+from lazyt.tensor.einsum import einsum
 from lazyt.tensor.elementwise import *
 from lazyt.tensor.indexing import inc_subtensor, set_subtensor, subtensor, take
+from lazyt.tensor.linalg import norm
+from lazyt.tensor.ordering import argsort, cumprod, cumsum, sort
 from lazyt.tensor.placeholders import tensor
-from lazyt.tensor.products import dot, matmul, outer
+from lazyt.tensor.products import batched_dot, dot, matmul, outer, tensordot
 from lazyt.tensor.reductions import (
     all,
     amax,
@@ -19,6 +22,8 @@ from lazyt.tensor.reductions import (
     any,
     argmax,
     argmin,
+    log_softmax,
+    logsumexp,
     max,
     max_and_argmax,
     mean,
@@ -54,6 +59,11 @@ from lazyt.tensor.shaping import (
     transpose,
     unbroadcast,
 )
+
+# isort: split
+from lazyt.autodiff.matrices import hessian, jacobian
+from lazyt.autodiff.products import Lop, Rop, grad
+from lazyt.verify import verify_grad
 
 globals().update(_placeholders.CONSTRUCTORS)
 

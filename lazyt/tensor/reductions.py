@@ -8,6 +8,7 @@ from lazyt import dtypes
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS, Strength
 from lazyt.expr import Variable, describe, location
+from lazyt.rewrite.stability import shifted
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, as_axes, as_tensor_variable
 from lazyt.tensor.shaping import product
@@ -127,11 +128,27 @@ def max_and_argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> list[Va
     return [max(x, axis, keepdims), argmax(x, axis, keepdims)]
 
 
+def _shifted(x: Any, axis: Axes) -> tuple[Variable, Variable]:
+    x = _as_float(x)
+    return shifted(x, sorted(k for k in as_axes(axis, x) if not x.broadcastable[k]))
+
+
 def softmax(x: Any, axis: Axes = -1) -> Variable:
     """exp(x), scaled to sum to 1 along `axis`, without overflow."""
-    x = _as_float(x)
-    weights = ew.exp(x - max(x, axis, keepdims=True))
+    weights = ew.exp(_shifted(x, axis)[0])
     return weights / sum(weights, axis, keepdims=True)
+
+
+def log_softmax(x: Any, axis: Axes = -1) -> Variable:
+    """The logarithm of `softmax`, which stays finite where that rounds to zero."""
+    exponents, _ = _shifted(x, axis)
+    return exponents - ew.log(sum(ew.exp(exponents), axis, keepdims=True))
+
+
+def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """log(sum(exp(x))), without overflow."""
+    exponents, top = _shifted(x, axis)
+    return sum(top + ew.log(sum(ew.exp(exponents), axis, keepdims=True)), axis, keepdims=keepdims)
 
 
 amax, amin = max, min

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+from lazyt import routines
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer, Kernel, View
 from lazyt.fusion.schedule import (
@@ -13,6 +14,7 @@ from lazyt.fusion.schedule import (
     Copy,
     Launch,
     Let,
+    Library,
     Loop,
     Matmul,
     Program,
@@ -150,8 +152,11 @@ class _Run:
 
     def finish(self) -> list[torch.Tensor]:
         self._steps(self.program.steps)
-        shapes = [torch.Size(self._numbers(result.shape)) for result in self.program.results]
-        return [self.memory[r.buffer][: shape.numel()].view(shape) for r, shape in zip(self.program.results, shapes)]
+        return [self._shaped(result.buffer, result.shape) for result in self.program.results]
+
+    def _shaped(self, buffer: Buffer, shape: Sequence[Index]) -> torch.Tensor:
+        size = torch.Size(self._numbers(shape))
+        return self.memory[buffer][: size.numel()].view(size)
 
     def _steps(self, steps: Sequence[Step]) -> None:
         memory, values = self.memory, self.values
@@ -161,6 +166,9 @@ class _Run:
                     self._launch(step.kernel)
                 case Matmul():
                     self._matmul(step)
+                case Library():
+                    with _full_precision():
+                        routines.run(step.name, *map(self._shaped, step.buffers, step.shapes))
                 case Copy():
                     count = step.count.evaluate(values)
                     memory[step.destination][:count].copy_(memory[step.source][:count])

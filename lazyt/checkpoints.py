@@ -1,0 +1,60 @@
+"""A loop as two nested ones, so that its gradient stores one state for each run of steps and recomputes the rest."""
+
+from typing import Any
+
+from lazyt import loop
+from lazyt import primitives as prim
+from lazyt.expr import Variable
+from lazyt.scalar_ops import apply
+
+
+class Checkpointed(Variable):
+    """A history that knows `ends`, the last row of each run, so that `[-1]` needs no other row."""
+
+    __slots__ = ("ends",)
+
+    def __init__(self, history: Variable, ends: Variable) -> None:
+        super().__init__(history.op, history.operands, history.attr, history.type)
+        self.ends = ends
+
+    def __getitem__(self, key: Any) -> Variable:
+        first = key[0] if isinstance(key, tuple) and key else key
+        return self.ends[key] if type(first) is int and first == -1 else super().__getitem__(key)
+
+
+def checkpointed(node: Variable, interval: int) -> tuple[list[Variable], list[Variable]]:
+    """The final carries and the histories of the loop `node`, computed in runs of `interval` steps."""
+    body, outer, length = node.attr, loop.outer_values(node), node.operands[0]
+    runs = loop.LoopBuilder((length + interval - 1) // interval)
+    states = [runs.carry(outer[x], x.name) for x in body.carries]
+    done, start = runs.carry(prim.fixed_size(0)), runs.step * interval
+
+    steps = loop.LoopBuilder(apply("minimum", length - start, interval))
+    windows = [prim.take_spans(outer[x], [prim.run(0, start, steps.length)]) for x in body.items]
+    opened = steps.adopt(body, [length, *(outer[x] for x in body.constants), *states, *windows])
+    opened[body.step] = start + steps.step
+    stops = [] if body.stop is None else [body.stop]
+    if stops:
+        steps.carry(prim.constant(False, "bool"))
+    inner = steps.close([*body.next_carries, *stops], body.outputs, body.stop, origin=node.origin, opened=opened)
+    taken, finals, histories = loop.results(inner)
+
+    recurrent = dict(zip(body.next_carries, finals))
+    ends = [recurrent[row] if row in recurrent else history[-1] for row, history in zip(body.outputs, histories)]
+    padded = []
+    for history in histories:
+        blank = prim.broadcast(prim.constant(0, history.dtype), [prim.fixed_size(interval), *prim.sizes(history)[1:]])
+        blank = prim.with_pattern(blank, history.broadcastable)
+        padded.append(prim.place(blank, history, [prim.run(0, prim.fixed_size(0), taken)], "set"))
+    next_carries = [*finals[: len(states)], done + taken]
+    whole = runs.close(
+        next_carries, [*ends, *padded], finals[-1] if stops else None, name=node.name, origin=node.origin
+    )
+    count, (*finals, total), stacked = loop.results(whole)
+
+    made: list[Variable] = []
+    for last_rows, blocks in zip(stacked, stacked[len(ends) :]):
+        rows = prim.reshape(blocks, [count * interval, *prim.sizes(blocks)[2:]])
+        span = prim.run(0, prim.fixed_size(0), total if stops else length)
+        made.append(Checkpointed(prim.take_spans(rows, [span]), last_rows))
+    return finals, made

@@ -1,0 +1,168 @@
+"""Linear algebra on the last two axes. Leading axes are batch axes, and broadcast."""
+
+import math
+from typing import Any
+
+from numpy.linalg import LinAlgError
+
+from lazyt import dtypes
+from lazyt import primitives as prim
+from lazyt.expr import Variable, describe, location
+from lazyt.library_calls import call, diagonal_offsets, identity_like
+from lazyt.scalar_ops import promoted
+from lazyt.tensor import elementwise as ew
+from lazyt.tensor.convert import Axes, as_axes, as_tensor_variable
+from lazyt.tensor.shaping import expand_dims, moveaxis
+
+
+def _matrices(a: Any, operation: str, dtype: str | None = None) -> Variable:
+    a = as_tensor_variable(a)
+    if a.ndim < 2:
+        raise LinAlgError(f"{operation} takes matrices, but {describe(a)} has {a.ndim} dimensions")
+    return ew.cast(a, dtype or dtypes.to_float(a.type.element)[0])
+
+
+def _square(a: Any, operation: str, dtype: str | None = None) -> Variable:
+    a = _matrices(a, operation, dtype)
+    *batch, rows, columns = prim.sizes(a)
+    parts = (f"{operation} takes square matrices, but {describe(a)} has ", " rows and ", f" columns ({location(rows)})")
+    size = prim.require(
+        rows, abs(rows - columns), prim.fixed_size(0), prim.Failure(LinAlgError, parts), [rows, columns]
+    )
+    square = prim.broadcast(prim.with_pattern(a, [*a.broadcastable[:-2], False, False]), [*batch, size, size])
+    square.name = a.name
+    return square
+
+
+def _mirrored(a: Variable, lower: bool) -> Variable:
+    """The symmetric matrices that one triangle of `a` stands for."""
+    return ew.where(diagonal_offsets(a) <= 0, *((a, a.mT) if lower else (a.mT, a)))
+
+
+def _reported(result: Variable, arrays: list[Variable], on_error: str, problem: str) -> Variable:
+    """A routine that fails gives NaN. That is an error unless it came from the input."""
+    if on_error not in ("raise", "nan"):
+        raise ValueError(f'on_error must be "raise" or "nan", not {on_error!r}')
+    if on_error == "nan":
+        return result
+    has_failed = ew.isnan(result).any((-2, -1))
+    for x in arrays:
+        has_failed &= ew.isfinite(x).all((-2, -1))
+    return prim.checked(result, has_failed, LinAlgError, f'{problem} ({location(result)}); on_error="nan" gives NaN')
+
+
+def _solved(routine: str, a: Variable, b: Variable, on_error: str, name: str) -> Variable:
+    if not b.ndim:
+        raise LinAlgError(f"the right-hand side {describe(b)} must be a vector or matrices, not a scalar")
+    columns = expand_dims(b, 1) if b.ndim == 1 else b
+    # The product has the solution's shape, and checks the sizes as it should. It is never computed.
+    model = prim.matmul(prim.pad_left(a, max(a.ndim, columns.ndim)), prim.pad_left(columns, max(a.ndim, columns.ndim)))
+    *batch, size, count = prim.sizes(model)
+    arrays = [prim.broadcast(a, [*batch, size, size]), prim.broadcast(columns, [*batch, size, count])]
+    x = _reported(call(routine, *arrays)[0], arrays, on_error, f"the matrix {name} is singular")
+    return prim.dimshuffle(x, range(x.ndim - 1)) if b.ndim == 1 else x
+
+
+def _system(a: Any, b: Any, operation: str) -> tuple[Variable, Variable, str]:
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    dtype = dtypes.to_float(promoted([a, b]))[0]
+    return _square(a, operation, dtype), ew.cast(b, dtype), describe(a)
+
+
+def solve(a: Any, b: Any, on_error: str = "raise") -> Variable:
+    """x such that a @ x = b, for a vector or matrices `b`. With on_error="nan" a singular `a` gives NaN."""
+    a, b, name = _system(a, b, "solve")
+    return _solved("solve", a, b, on_error, name)
+
+
+def solve_triangular(
+    a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False, on_error: str = "raise"
+) -> Variable:
+    """`solve`, reading only the upper or the `lower` triangle of `a`. With `trans`, solve for its transpose."""
+    a, b, name = _system(a, b, "solve_triangular")
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f'trans must be 0 or "N", or 1 or "T", not {trans!r}')
+    if trans not in (0, "N"):
+        a, lower = a.mT, not lower
+    if unit_diagonal:
+        a = ew.where(ew.equal(diagonal_offsets(a), 0), 1, a)
+    return _solved("solve_lower" if lower else "solve_upper", a, b, on_error, name)
+
+
+def inv(a: Any, on_error: str = "raise") -> Variable:
+    square = _square(a, "inv")
+    return _solved("solve", square, identity_like(square), on_error, describe(as_tensor_variable(a)))
+
+
+def cholesky(a: Any, lower: bool = True, upper: bool = False, on_error: str = "raise") -> Variable:
+    """L such that L @ L.T = a, from the lower triangle; or with `upper` its transpose, from the upper one."""
+    lower, problem = lower and not upper, f"the matrix {describe(as_tensor_variable(a))} is not positive definite"
+    symmetric = _mirrored(_square(a, "cholesky"), lower)
+    factor = _reported(call("cholesky", symmetric)[0], [symmetric], on_error, problem)
+    return factor if lower else factor.mT
+
+
+def det(a: Any) -> Variable:
+    return call("det", _square(a, "det"))[0]
+
+
+def slogdet(a: Any) -> tuple[Variable, Variable]:
+    """The sign of the determinant, and the logarithm of its size."""
+    sign, logarithm = call("slogdet", _square(a, "slogdet"))
+    return sign, logarithm
+
+
+def eigh(a: Any, UPLO: str = "L") -> tuple[Variable, Variable]:
+    """Ascending eigenvalues, and eigenvectors in columns, from the lower ("L") or upper ("U") triangle."""
+    if UPLO not in ("L", "U"):
+        raise ValueError(f'UPLO must be "L" or "U", not {UPLO!r}')
+    values, vectors = call("eigh", _mirrored(_square(a, "eigh"), UPLO == "L"))
+    return values, vectors
+
+
+def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
+    return eigh(a, UPLO)[0]
+
+
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """U, the descending singular values, and V transposed; without `compute_uv`, only the values."""
+    if not compute_uv:
+        return call("singular_values", _matrices(a, "svd"))[0]
+    return tuple(call("full_svd" if full_matrices else "svd", _matrices(a, "svd")))
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    """Q and R, "reduced" or "complete"; or with mode "r" only R."""
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f'mode must be "reduced", "complete" or "r", not {mode!r}')
+    q, r = call("full_qr" if mode == "complete" else "qr", _matrices(a, "qr"))
+    return r if mode == "r" else (q, r)
+
+
+def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """NumPy's vector norms over one axis and matrix norms over two. Where a norm is zero, so is its gradient."""
+    x = as_tensor_variable(x)
+    x, axes = prim.cast(x, *dtypes.to_float(x.type.element)), as_axes(axis, x)
+    if ord is None or (len(axes) == 2 and ord == "fro"):
+        result = _vector_norm(x, 2, axes)
+    elif len(axes) == 1 and not isinstance(ord, str):
+        result = _vector_norm(x, ord, axes)
+    elif len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
+        summed, compared = axes if abs(ord) == 1 else axes[::-1]
+        result = _vector_norm(_vector_norm(x, 1, (summed,)), ord * math.inf, (compared,))
+    elif len(axes) == 2 and ord in (2, -2, "nuc"):
+        values = svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        result = expand_dims(values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1], list(axes))
+    else:
+        raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes of {describe(x)}")
+    return result if keepdims else prim.dimshuffle(result, prim.other_axes(x, axes))
+
+
+def _vector_norm(x: Variable, order: float, axes: tuple[int, ...]) -> Variable:
+    if math.isinf(order):
+        return (abs(x).max if order > 0 else abs(x).min)(axes, keepdims=True)
+    if order in (0, 1):
+        return (abs(x) if order else ew.cast(ew.not_equal(x, 0), x.dtype)).sum(axes, keepdims=True)
+    total = (x * x if order == 2 else abs(x) ** order).sum(axes, keepdims=True)
+    root = ew.sqrt(total) if order == 2 else total ** (1 / order)
+    return ew.where(ew.equal(total, 0), 0, root) if order > 0 else root
