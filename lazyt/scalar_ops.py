@@ -1,5 +1,6 @@
 """The table of elementwise operations: each one's type rule, derivative and spellings."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ import numpy as np
 from lazyt import dtypes
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS, Element, Strength
-from lazyt.expr import Variable
+from lazyt.expr import Op, Variable, describe
 
 Operand = Variable | bool | int | float
+
+HIGHEST_POLYGAMMA = 170  # beyond it the factorial in every term overflows
 
 
 class Typing(Enum):
@@ -78,6 +81,10 @@ def _overflows(x: Operand, dtype: str) -> bool:
     return dtype in dtypes.INTEGERS and isinstance(number := _literal(x), int) and not dtypes.fits(number, dtype)
 
 
+def _typed(x: Operand) -> str:
+    return f"{describe(x)} is {x.dtype}" if isinstance(x, Variable) else f"{x!r} is a {type(x).__name__}"
+
+
 def _working_type(name: str, operands: Sequence[Operand]) -> Element:
     typing = OPS[name].typing
     element = promoted(operands)
@@ -87,9 +94,14 @@ def _working_type(name: str, operands: Sequence[Operand]) -> Element:
     if typing is Typing.TEST and any(_overflows(x, dtype) for x in operands):
         return "float64" if dtypes.ITEMSIZE[dtype] == 8 else "int64", Strength.STRONG
     if dtype in FLOATS and typing in (Typing.BITWISE, Typing.SHIFT):
-        raise TypeError(f"{name} takes integers or bools, not {dtype}")
+        floats = [x for x in operands if promoted([x])[0] in FLOATS]
+        if floats:
+            raise TypeError(f"{name} takes integers or bools, but {_typed(floats[0])}")
+        raise TypeError(f"{name} has no integer dtype to work in: {' and '.join(map(_typed, operands))}")
     if dtype == "bool" and typing is Typing.SIGNED:
-        raise TypeError(f"{name} is not defined for bools: use ~ or ^, or cast them to integers")
+        raise TypeError(
+            f"{name} is not defined for bools, and {_typed(operands[0])}: use ~ or ^, or cast to an integer"
+        )
     if dtype == "bool" and typing in (Typing.NUMERIC, Typing.SHIFT):
         return "int8", Strength.WEAK
     return element
@@ -99,10 +111,32 @@ def _split(g: Variable, first: Variable) -> tuple[Variable, Variable]:
     return apply("where", first, g, 0), apply("where", first, 0, g)
 
 
+def _known_through_casts(x: Variable) -> Any:
+    casts = []
+    while x.op is Op.ELEMENTWISE and x.attr == "cast":
+        casts.append(x.dtype)
+        x = x.operands[0]
+    if (number := prim.known_value(x)) is None:
+        return None
+    with np.errstate(all="ignore"):
+        return functools.reduce(np.ndarray.astype, reversed(casts), np.array(number)).item()
+
+
 def _power_derivative(g: Variable, z: Variable, x: Variable, y: Variable) -> tuple[Variable, Variable]:
     # x ** 0 is flat in x, and 0 ** y is flat in y, though the plain formulas give 0 * inf there.
-    by_base = y * x ** apply("where", apply("equal", y, 0) & apply("equal", x, 0), 1, y - 1)
-    return g * by_base, g * z * apply("log", apply("where", apply("equal", x, 0), 1, x))
+    if (exponent := _known_through_casts(y)) is None:
+        by_base = g * (y * x ** apply("where", apply("equal", y, 0) & apply("equal", x, 0), 1, y - 1))
+    elif exponent in (0, 1):
+        by_base = g * exponent
+    else:
+        by_base = g * exponent * (x if exponent == 2 else x ** (exponent - 1))
+    return by_base, g * z * apply("log", apply("where", apply("equal", x, 0), 1, x))
+
+
+def _logaddexp_derivative(g: Variable, z: Variable, x: Variable, y: Variable) -> tuple[Variable, Variable]:
+    # Only infinite ties are set aside, as finite ones have a second derivative.
+    gap = apply("where", apply("equal", x, y) & apply("equal", abs(x), math.inf), 0, x - y)
+    return g * apply("sigmoid", gap), g * apply("sigmoid", -gap)
 
 
 def _library(numpy: Callable[..., Any], name: str, derivative: Callable[..., Any], cost: int = 20) -> ScalarOp:
@@ -111,6 +145,40 @@ def _library(numpy: Callable[..., Any], name: str, derivative: Callable[..., Any
 
 def _gaussian(x: Variable) -> Variable:
     return 2 / math.sqrt(math.pi) * apply("exp", -x * x)
+
+
+def _from_torch(name: str, *operands: Any) -> np.ndarray:
+    """A function of `torch.special`, in float64. Importing lazyt does not import torch."""
+    import torch
+
+    return getattr(torch.special, name)(*(torch.from_numpy(np.array(x, "float64")) for x in operands)).numpy()
+
+
+def _numpy_polygamma(order: int, x: Any) -> np.ndarray:
+    """From Hurwitz's zeta at positive points: torch's trigamma lacks digits, and its zeta takes -x steps below 0."""
+
+    def zeta(q: np.ndarray) -> np.ndarray:
+        return np.where(q == np.inf, 0, q ** -(order + 1.0) + _from_torch("zeta", order + 1, abs(q) + 1))
+
+    x, sign = np.asarray(x, "float64"), (-1) ** (order + 1)
+    reflected = zeta(x - np.floor(x)) + sign * zeta(np.ceil(x) - x) - sign * zeta(1 - x)
+    return sign * float(math.factorial(order)) * np.where(x < 0, reflected, zeta(x))
+
+
+def polygamma_name(order: int) -> str:
+    """Each order is an operation of its own, because its kernel is built from the number."""
+    if not 0 <= order <= HIGHEST_POLYGAMMA:
+        raise ValueError(f"the order of polygamma must be from 0 to {HIGHEST_POLYGAMMA}, not {order}")
+    return f"polygamma{order}" if order else "psi"
+
+
+def polygamma_order(name: str) -> int | None:
+    return 0 if name == "psi" else int(name.removeprefix("polygamma")) if name.startswith("polygamma") else None
+
+
+def _polygamma(order: int) -> ScalarOp:
+    numpy = functools.partial(_numpy_polygamma, order) if order else functools.partial(_from_torch, "psi")
+    return ScalarOp(numpy, Typing.FLOAT, lambda g, z, x: (g * apply(polygamma_name(order + 1), x),), 150)
 
 
 OPS: dict[str, ScalarOp] = {
@@ -171,4 +239,12 @@ OPS: dict[str, ScalarOp] = {
     "erf": _library(np.vectorize(math.erf, [float]), "erf", lambda g, z, x: (g * _gaussian(x),)),
     "erfc": _library(np.vectorize(math.erfc, [float]), "erfc", lambda g, z, x: (-g * _gaussian(x),)),
     "fmod": _library(np.fmod, "fmod", lambda g, z, x, y: (g, -g * apply("rint", (x - z) / y))),
+    "gammaln": _library(
+        functools.partial(_from_torch, "gammaln"), "lgamma", lambda g, z, x: (g * apply("psi", x),), 150
+    ),
+    "erfinv": ScalarOp(
+        functools.partial(_from_torch, "erfinv"), Typing.FLOAT, lambda g, z, x: (g / _gaussian(z),), 150
+    ),
+    "logaddexp": ScalarOp(np.logaddexp, Typing.FLOAT, _logaddexp_derivative, 50),
+    **{polygamma_name(order): _polygamma(order) for order in range(HIGHEST_POLYGAMMA + 1)},
 }

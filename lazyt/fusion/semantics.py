@@ -8,7 +8,9 @@ shifts by less than the width, on integers; bitwise operations; comparisons of n
 from collections.abc import Callable
 
 from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.fusion import special
 from lazyt.fusion.kernel import COMPARISONS, Value, compute, const, where
+from lazyt.scalar_ops import polygamma_order
 
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
@@ -24,6 +26,8 @@ def elementwise(name: str, dtype: str, *operands: Value) -> Value:
         return compute(name, *(x.to("int8") for x in operands))
     if kind == "bool" and name in _ON_BOOLS:
         return compute(_ON_BOOLS[name], *operands)
+    if (order := polygamma_order(name)) is not None:
+        return special.polygamma(order, *operands)
     expansion = (_ON_FLOATS if kind in FLOATS else _ON_INTEGERS).get(name)
     return expansion(*operands) if expansion else compute(name, *operands)
 
@@ -43,6 +47,16 @@ def _sigmoid(x: Value) -> Value:
 
 def _softplus(x: Value) -> Value:
     return compute("maximum", x, 0) + compute("log1p", compute("exp", -compute("absolute", x)))
+
+
+def _logaddexp(x: Value, y: Value) -> Value:
+    gap = where(x.equals(y), 0, compute("absolute", x - y))  # equal infinities have no difference
+    return compute("maximum", x, y) + compute("log1p", compute("exp", -gap))
+
+
+def _gammaln(x: Value) -> Value:
+    """The libraries' float32 routines stray past 4 ulp."""
+    return compute("gammaln", x.to("float64")).to(x.dtype)
 
 
 def _crosses_zero(rest: Value, divisor: Value) -> Value:
@@ -106,6 +120,9 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
     "sign": _sign,
     "sigmoid": _sigmoid,
     "softplus": _softplus,
+    "logaddexp": _logaddexp,
+    "gammaln": _gammaln,
+    "erfinv": special.erfinv,
     "remainder": _float_remainder,
     "floor_divide": _float_floor_divide,
 }

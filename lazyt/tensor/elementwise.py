@@ -3,13 +3,14 @@
 import builtins
 import functools
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 from lazyt import dtypes
 from lazyt import primitives as prim
 from lazyt.expr import Variable
-from lazyt.scalar_ops import apply
+from lazyt.scalar_ops import apply, polygamma_name
 from lazyt.tensor.convert import as_operand, as_tensor_variable
 
 
@@ -44,6 +45,9 @@ sgn = sign = _unary("sign")
 maximum, minimum, arctan2, hypot, fmod = map(_binary, ["maximum", "minimum", "arctan2", "hypot", "fmod"])
 floor, ceil, trunc, rint = map(_unary, ["floor", "ceil", "trunc", "rint"])
 sqrt, sigmoid, softplus, erf, erfc = map(_unary, ["sqrt", "sigmoid", "softplus", "erf", "erfc"])
+erfinv, gammaln = map(_unary, ["erfinv", "gammaln"])
+psi = digamma = _unary("psi")
+logaddexp = _binary("logaddexp")
 exp, exp2, expm1 = map(_unary, ["exp", "exp2", "expm1"])
 log, log2, log10, log1p = map(_unary, ["log", "log2", "log10", "log1p"])
 sin, cos, tan, arcsin, arccos, arctan = map(_unary, ["sin", "cos", "tan", "arcsin", "arccos", "arctan"])
@@ -93,6 +97,13 @@ def round(x: Any, mode: str = "half_to_even") -> Variable:
         return rint(x)
     whole = trunc(x)
     return where(builtins.abs(x - whole) >= 0.5, whole + sign(x), whole)
+
+
+def polygamma(n: int, x: Any) -> Variable:
+    """The `n`th derivative of `psi`. A pole where the function changes sign gives NaN, except at a signed zero."""
+    if not isinstance(n, numbers.Integral):
+        raise TypeError(f"the order of polygamma must be an integer known when the graph is built, got {n!r}")
+    return apply(polygamma_name(int(n)), as_operand(x))
 
 
 def copy(x: Any, name: str | None = None) -> Variable:
