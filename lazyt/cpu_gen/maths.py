@@ -1,13 +1,15 @@
-"""The hottest elementary functions as kernel arithmetic. Inline, they spill no registers and overlap with their neighbours."""
+"""The hottest elementary functions as kernel arithmetic. Inline, they spill no registers and overlap with others."""
 
 import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from lazyt.fusion.kernel import Value, compute, const, make, where
+from lazyt.fusion.special import PI
 
 
 class Format(NamedTuple):
@@ -16,9 +18,11 @@ class Format(NamedTuple):
     bias: int
     exp_terms: int  # of the Taylor series on [-ln(2) / 2, ln(2) / 2]
     log_terms: int  # of the series of artanh on [-0.172, 0.172]
+    sine_terms: int  # after the first, of the Taylor series of sin and cos on [-pi / 4, pi / 4]
+    quadrant_bits: int  # angles of more quarter turns than this can count go to the library
 
 
-FORMATS = {"float32": Format("uint32", 23, 127, 7, 4), "float64": Format("uint64", 52, 1023, 13, 10)}
+FORMATS = {"float32": Format("uint32", 23, 127, 7, 4, 4, 12), "float64": Format("uint64", 52, 1023, 13, 10, 8, 22)}
 # The head has few enough digits that its product with any exponent is exact.
 LN2_HEAD = {"float32": round(math.log(2) * 2**13) / 2**13, "float64": round(math.log(2) * 2**40) / 2**40}
 LN2_TAIL = {dtype: float(Decimal(2).ln() - Decimal(head)) for dtype, head in LN2_HEAD.items()}
@@ -53,15 +57,20 @@ def _at_most(x: Value, bound: float) -> Value:
     return where(x > bound, bound, x)  # keeps NaN
 
 
+def _nearest_multiple(x: Value, unit: float) -> tuple[Value, Value]:
+    """The whole number nearest x / unit, as a float and as an integer that wraps if negative."""
+    shift = 1.5 * 2.0 ** FORMATS[x.dtype].mantissa  # adding it rounds to an integer, which then sits in the low bits
+    shifted = _fma(x, 1 / unit, shift)
+    return shifted - shift, _bits(shifted) - _bits_of(shift, x.dtype)
+
+
 def _reduced_exp(x: Value) -> tuple[Value, Value]:
     """The integer n, wrapping if negative, and q such that exp(x) = 2**n * (1 + q)."""
     form = FORMATS[x.dtype]
-    shift = 1.5 * 2.0**form.mantissa  # adding it rounds to an integer, which then sits in the low bits
-    shifted = _fma(x, 1 / math.log(2), shift)
-    n = shifted - shift
+    n, integer = _nearest_multiple(x, math.log(2))
     r = _fma(n, -LN2_TAIL[x.dtype], _fma(n, -LN2_HEAD[x.dtype], x))
     series = _series(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
-    return _bits(shifted) - _bits_of(shift, x.dtype), _fma(r * r, series, r)
+    return integer, _fma(r * r, series, r)
 
 
 def _power_of_two(biased: Value, dtype: str) -> Value:
@@ -119,4 +128,42 @@ def log1p(x: Value) -> Value:
     return where(x.equals(0), x, _with_log_limits(rounded, _log_of_normal(rounded, -0.0, lost)))
 
 
-INLINE: dict[str, Callable[[Value], Value]] = {"exp": exp, "tanh": tanh, "log": log, "log1p": log1p}
+def _quarter_turn(form: Format) -> list[float]:
+    """pi / 2 as a sum. All parts but the last are short enough that their products with a quadrant are exact."""
+    parts, rest = [], PI / 2
+    for _ in range(3):
+        unit = Fraction(2) ** (math.frexp(rest)[1] - (form.mantissa + 1 - form.quadrant_bits))
+        parts.append(round(rest / unit) * unit)
+        rest -= parts[-1]
+    return [float(part) for part in (*parts, rest)]
+
+
+def _sine_bits(size: Value, quarter_turns: int) -> Value:
+    """The bits of sin(size + quarter_turns * pi / 2). Only the last few steps differ between sin and cos."""
+    form = FORMATS[size.dtype]
+    n, quadrant = _nearest_multiple(size, math.pi / 2)
+    r = size
+    for part in _quarter_turn(form):
+        r = _fma(n, -part, r)
+    taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(2, 2 * form.sine_terms + 2)]
+    sine, cosine = _fma(r * r * r, _series(r * r, taylor[1::2]), r), _fma(r * r, _series(r * r, taylor[::2]), 1)
+    quadrant += quarter_turns
+    sign = compute("left_shift", compute("right_shift", quadrant, 1), np.finfo(size.dtype).bits - 1)
+    return _bits(where(compute("bitwise_and", quadrant, 1).equals(0), sine, cosine)) ^ sign
+
+
+def _unless_huge(name: str, x: Value, bits: Value) -> Value:
+    is_huge = compute("absolute", x) > 1.5 * 2.0 ** FORMATS[x.dtype].quadrant_bits
+    return make(f"rarely_{name}", x.dtype, (is_huge, x, _from_bits(bits, x.dtype)))
+
+
+def sin(x: Value) -> Value:
+    size = compute("absolute", x)
+    return _unless_huge("sin", x, _sine_bits(size, 0) ^ (_bits(x) ^ _bits(size)))
+
+
+def cos(x: Value) -> Value:
+    return _unless_huge("cos", x, _sine_bits(compute("absolute", x), 1))
+
+
+INLINE: dict[str, Callable[[Value], Value]] = {f.__name__: f for f in (exp, tanh, log, log1p, sin, cos)}

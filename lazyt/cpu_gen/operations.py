@@ -60,7 +60,19 @@ def operation(f: Function, op: str, dtype: str, operands: Sequence[Register]) ->
         case "maximum" | "minimum":
             chosen = f.select(operation(f, "less", "bool", [y, x] if op == "maximum" else [x, y]), x, y)
             return f.select(f.binary("fcmp uno", x, x), x, chosen) if dtype in FLOATS else chosen
+        case "rarely_sin" | "rarely_cos":
+            return _rarely(f, op.removeprefix("rarely_"), *operands)
     return _library_call(f, f"{OPS[op].library}{'f' if dtype == 'float32' else ''}", operands)
+
+
+def _rarely(f: Function, op: str, is_needed: Register, x: Register, otherwise: Register) -> Register:
+    """where(is_needed, op(x), otherwise), which calls the library only for a vector with a lane that needs it."""
+    slot = f.variable(otherwise)
+    mask = f.emit(f"bitcast {is_needed} to i{x.lanes}", "bool")
+    is_any = f.emit(f"icmp ne i{x.lanes} {mask.name}, 0", "bool")
+    with f.when(f.call("llvm.expect.i1", [is_any, constant(False, "bool")], "bool")):
+        f.store(f.select(is_needed, operation(f, op, x.dtype, [x]), otherwise), slot)
+    return f.load(slot, x.dtype, x.lanes)
 
 
 def cast(f: Function, x: Register, dtype: str) -> Register:
