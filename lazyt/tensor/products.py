@@ -119,7 +119,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
         axes = range(-int(axes), 0), range(axes)
     if not hasattr(axes, "__len__") or len(axes) != 2:
         raise TypeError(f"axes must be an integer, or a pair of axes or of lists of axes, got {axes!r}")
-    a_axes, b_axes = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
+    a_axes, b_axes = as_axes(axes[0], a), as_axes(axes[1], b)
     if len(a_axes) != len(b_axes):
         raise ValueError(f"cannot pair axes {a_axes} of {describe(a)} with axes {b_axes} of {describe(b)}")
     return _paired(a, b, a_axes, b_axes, ())
