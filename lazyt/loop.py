@@ -28,6 +28,7 @@ class Body:
     """One step, over placeholders alone.
 
     `truncate` limits the gradient to that many final steps. The outputs at the positions `last_only` keep one row.
+    The history of an output in `preceded` starts with the initial values of those carries.
     """
 
     step: Variable
@@ -39,6 +40,7 @@ class Body:
     stop: Variable | None
     truncate: int | None
     last_only: frozenset[int] = frozenset()
+    preceded: Mapping[int, tuple[Variable, ...]] = field(default_factory=dict)
     _reach: dict[Edges, list[int]] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -102,10 +104,13 @@ def first_row(sequence: Variable) -> Variable:
 
 
 class LoopBuilder:
-    """An open loop: its step may use any outer node, and `close` turns those it uses into constants."""
+    """An open loop: its step may use any outer node, and `close` turns those it uses into constants.
 
-    def __init__(self, length: Variable) -> None:
-        self.length = length
+    The outer nodes that `is_free` accepts become part of the body instead.
+    """
+
+    def __init__(self, length: Variable, is_free: Callable[[Variable], bool] = lambda node: False) -> None:
+        self.length, self.is_free = length, is_free
         self.step = prim.SIZE_TYPE("step")
         self.initials: dict[Variable, Variable] = {}
         self.sequences: dict[Variable, Variable] = {}
@@ -145,7 +150,7 @@ class LoopBuilder:
         """The loop. `opened` says what the placeholders of another loop's body stand for in this one."""
         computed = replace([*next_carries, *outputs, *([] if stop is None else [stop])], opened or {})
         step = self.step.type("step")  # fresh, because it identifies the recurrence
-        outside = outer_nodes(computed, [self.step, *self.initials, *self.sequences])
+        outside = outer_nodes(computed, [self.step, *self.initials, *self.sequences], self.is_free)
         constants = {outer: outer.type(outer.name) for outer in outside}
         computed = replace(computed, {**constants, self.step: step})
         count = len(next_carries)
@@ -163,23 +168,31 @@ class LoopBuilder:
         return Variable(Op.LOOP, operands, body, TensorType("bool", ()), name, origin)
 
 
-def outer_nodes(computed: Sequence[Variable], parameters: Sequence[Variable]) -> list[Variable]:
+def outer_nodes(
+    computed: Sequence[Variable],
+    parameters: Sequence[Variable],
+    is_free: Callable[[Variable], bool] = lambda node: False,
+) -> list[Variable]:
     """The largest subgraphs that do not depend on `parameters`, and may be computed once and ahead of the rest."""
     inside, opened = set(parameters), min(x.serial for x in parameters)
 
     def edges(node: Variable) -> Sequence[Variable]:
-        return node.operands if node.serial > opened else ()
+        return node.operands if node.serial > opened or is_free(node) else ()
 
     order = toposort(computed, edges)
-    guarded, outer = branches.guards(computed, order, edges), {}
+    guarded = branches.guards(computed, order, edges)
     for node in order:
         # A check must not fail when there are no steps, and a custom gradient applies to each step's share.
         stays = edges(node) and (node.op in (Op.POSITION, Op.CUSTOM) or node in guarded)
         if stays or any(operand in inside for operand in node.operands):
             inside.add(node)
-            outer.update(dict.fromkeys(node.operands))
-    outer.update(dict.fromkeys(computed))
-    return [node for node in outer if node not in inside and not (node.op is Op.CONSTANT and node.ndim == 0)]
+
+    def is_kept(node: Variable) -> bool:
+        return node in inside or is_free(node) or (node.op is Op.CONSTANT and node.ndim == 0)
+
+    return [
+        node for node in toposort(computed, lambda node: node.operands if is_kept(node) else ()) if not is_kept(node)
+    ]
 
 
 def stacked_value(node: Variable) -> Variable | None:

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 
 from lazyt import routines
-from lazyt.cpu_gen import jit, threads
-from lazyt.cpu_gen.driver import INDEX_ERROR, PYTHON_ERROR, Driver
+from lazyt.cpu_gen import jit, matmul, threads
+from lazyt.cpu_gen.driver import render
+from lazyt.cpu_gen.steps import CACHE_LINE, INDEX_ERROR, PYTHON_ERROR, Layout
 from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel
 from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
 
-TARGET = Target(least_parallel=8, column_run=32, scatters_in_parallel=False)
-CACHE_LINE = 64
+TARGET = Target(
+    least_parallel=8, column_run=32, scatters_in_parallel=False, workers=threads.CORES, panel_bytes=matmul.panel_bytes()
+)
 
 _Ask = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, _Ask)
@@ -36,7 +38,7 @@ class CpuBackend:
         return Executable(program)
 
     def sources(self, program: Program) -> dict[Kernel, str]:
-        return {kernel: function.f.text() for kernel, function in Driver(program, {}).kernels.items()}
+        return {kernel: function.f.text() for kernel, function in render(program, TARGET, {}).kernels.items()}
 
 
 class Executable:
@@ -64,17 +66,17 @@ def _load(source: str, imports: tuple[tuple[str, int], ...]) -> jit.Code:
 class _Workspace:
     """The memory that one variant keeps between calls, so that it stays mapped and warm."""
 
-    def __init__(self, driver: Driver) -> None:
-        self.report = np.zeros(driver.message_start + driver.longest_message, np.int64)
-        self.reservations = self.report[driver.error_words : driver.message_start].reshape(-1, 2)
-        self.driver = driver
-        self.reserved = [_aligned(0) for _ in driver.reserved]
+    def __init__(self, layout: Layout) -> None:
+        self.report = np.zeros(layout.message_start + layout.longest_message, np.int64)
+        self.reservations = self.report[layout.error_words : layout.message_start].reshape(-1, 2)
+        self.layout = layout
+        self.reserved = [_aligned(0) for _ in layout.reserved]
         self.arena = _aligned(0)
         self.error: BaseException | None = None
 
     def answer(self, k: int) -> int:
         try:
-            request, words = self.driver.requests[k], self.report[self.driver.message_start :].tolist()
+            request, words = self.layout.requests[k], self.report[self.layout.message_start :].tolist()
             if isinstance(request, Library):
                 _call_library(request, words)
             else:
@@ -85,7 +87,7 @@ class _Workspace:
         return 0
 
     def _grow(self, buffer: Buffer, nbytes: int) -> None:
-        old = self.reserved[k := self.driver.reserved.index(buffer)]
+        old = self.reserved[k := self.layout.reserved.index(buffer)]
         new = _aligned(max(nbytes, 2 * len(old)) if buffer.grows else nbytes)
         if buffer.grows:
             new[: len(old)] = old
@@ -109,29 +111,27 @@ def _aligned(nbytes: int) -> np.ndarray:
 class _Variant:
     def __init__(self, program: Program, pinned: dict[Symbol, int]) -> None:
         self.program, self.pinned = program, pinned
-        self.driver = driver = Driver(program, pinned)
-        self.code = _load(driver.module.text(), tuple(driver.module.imports.items()))
-        self.workspace = _Workspace(driver)
+        self.layout = layout = render(program, TARGET, pinned)
+        self.code = _load(layout.module.text(), tuple(layout.module.imports.items()))
+        self.workspace = _Workspace(layout)
         self.entry, self.ask = _Entry(self.code.address), _Ask(self.workspace.answer)
 
     def bind(self, values: Mapping[Symbol, int]) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-        driver, workspace, entry, ask = self.driver, self.workspace, self.entry, self.ask
-        # A size may be negative on the side of an `ifelse` that is not taken.
-        sizes = (max(0, -(-b.nbytes.evaluate(values) // CACHE_LINE) * CACHE_LINE) for b in driver.arena_slots)
-        *offsets, arena_bytes = itertools.accumulate(sizes, initial=0)
+        layout, workspace, entry, ask = self.layout, self.workspace, self.entry, self.ask
+        *offsets, arena_bytes = itertools.accumulate((nbytes.evaluate(values) for nbytes in layout.regions), initial=0)
         if arena_bytes > len(workspace.arena):
             workspace.arena = _aligned(arena_bytes)
-        frame = np.array([*(values[symbol] for symbol in driver.symbols), *offsets], np.int64)
+        frame = np.array([*(values[symbol] for symbol in layout.symbols), *offsets], np.int64)
         report, constants = workspace.report, tuple(self.program.constants.values())
-        layouts = [
+        kinds = [
             (tuple(size.evaluate(values) for size in result.shape), np.dtype(result.buffer.dtype))
             for result in self.program.results
             if result.is_preallocated
         ]
-        is_complete = len(layouts) == len(self.program.results)
+        is_complete = len(kinds) == len(self.program.results)
 
         def run(arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-            results = list(itertools.starmap(np.empty, layouts))
+            results = list(itertools.starmap(np.empty, kinds))
             if status := entry(
                 (frame, report, workspace.arena, *constants, *arguments, *results), threads.available(), ask
             ):
@@ -146,15 +146,15 @@ class _Variant:
             return self.workspace.error  # type: ignore[return-value]
         if status == INDEX_ERROR:
             return self.program.index_error(report)  # type: ignore[return-value]
-        return self.driver.checks[status - 1].failure.exception(report[self.driver.message_start :])
+        return self.layout.checks[status - 1].failure.exception(report[self.layout.message_start :])
 
     def _with_late_results(self, preallocated: list[np.ndarray]) -> list[np.ndarray]:
-        early, sizes = iter(preallocated), iter(self.workspace.report[self.driver.message_start :].tolist())
+        early, sizes = iter(preallocated), iter(self.workspace.report[self.layout.message_start :].tolist())
         results = []
         for result in self.program.results:
             if result.is_preallocated:
                 results.append(next(early))
             else:
-                memory = self.workspace.reserved[self.driver.reserved.index(result.buffer)]
+                memory = self.workspace.reserved[self.layout.reserved.index(result.buffer)]
                 results.append(np.ndarray([next(sizes) for _ in result.shape], result.buffer.dtype, memory).copy())
         return results

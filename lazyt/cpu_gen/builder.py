@@ -234,8 +234,8 @@ class Function:
         yield
         self.enter(after)
 
-    def leave(self, status: int) -> None:
-        self.do(f"ret i64 {status}\n{self.label()}:")
+    def leave(self, status: Register) -> None:
+        self.do(f"ret {status if self.exported else 'void'}\n{self.label()}:")
 
     @contextmanager
     def loop(self, start: Integer, stop: Integer, step: int = 1, after: str | None = None) -> Iterator[Register]:

@@ -1,4 +1,4 @@
-"""A register-tiled matrix product for any strides, generated once for each dtype."""
+"""A register-tiled matrix product for any strides, generated once for each dtype and width of tile."""
 
 import functools
 
@@ -7,29 +7,32 @@ from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.operations import operation
 from lazyt.dtypes import ITEMSIZE
 
-TILE_ROWS = (2, 4, 6)  # the largest fills the registers; the others finish a block
 BLOCK_ROWS = 144  # of `a`, whose block stays in the L2 cache
-PANEL_BYTES = 16384  # of `b`, whose packed panel stays in the L1 cache
+RUN = 128  # of the depth, so that a packed panel of `b` stays in the L1 cache
+
+
+def panel_bytes() -> tuple[int, ...]:
+    unit = jit.vector_unit()
+    return tuple(unit.bytes * vectors for vectors in (1, 2, 4) if vectors <= unit.registers // 8)
 
 
 @functools.cache
-def routine(dtype: str) -> jit.Code:
-    """matmul(out, a, b, rows, columns, depth, a's two strides, b's two strides, worker, workers)."""
+def routine(dtype: str, width: int) -> jit.Code:
+    """matmul(out, a, b, rows, columns, depth, a's two strides, b's two strides, b is packed, worker, workers)."""
     module = Module()
-    _Matmul(module, dtype)
+    _Matmul(module, dtype, width)
     return module.load("matmul")
 
 
 class _Matmul:
-    def __init__(self, module: Module, dtype: str) -> None:
+    def __init__(self, module: Module, dtype: str, width: int) -> None:
         unit = jit.vector_unit()
-        self.dtype, self.lanes = dtype, unit.bytes // ITEMSIZE[dtype]
-        self.vectors = unit.registers // 8
-        self.width = self.lanes * self.vectors
-        self.run = PANEL_BYTES // (self.width * ITEMSIZE[dtype]) * self.vectors // 2
-        self.f = f = module.function("matmul", ["ptr"] * 3 + ["int64"] * 9, exported=True)
-        out, a, b, rows, self.columns, depth, *strides, worker, workers = f.parameters
-        self.panel = f.allocate(dtype, count=self.run * self.width)
+        self.dtype, self.width, self.lanes = dtype, width, unit.bytes // ITEMSIZE[dtype]
+        self.vectors, self.run = width // self.lanes, RUN * (2 if width * ITEMSIZE[dtype] < 256 else 1)
+        tile_rows = (2, 4, 6) if 8 * self.vectors == unit.registers else (2, 4, 8)  # the others finish a block
+        self.f = f = module.function("matmul", ["ptr"] * 3 + ["int64"] * 10, exported=True)
+        out, a, b, rows, self.columns, depth, *strides, packed, worker, workers = f.parameters
+        self.panel = own_panel = f.allocate(dtype, count=self.run * self.width)
         packed_a = f.allocate(dtype, count=self.run * BLOCK_ROWS)
         panels = f.blocks_in(self.columns, self.width)
         jobs = f.multiply(f.blocks_in(rows, BLOCK_ROWS), panels)
@@ -58,11 +61,13 @@ class _Matmul:
                 line = self._at(block, k, 0, strides[1], 0)
                 f.copy(self._at(packed_a, k, 0, BLOCK_ROWS, 0), line, f.multiply(height, ITEMSIZE[dtype]))
             block, a_step = f.select(is_transposed, packed_a, block), f.select(is_transposed, BLOCK_ROWS, strides[1])
-            self._pack(self._at(b, start, left, *strides[2:]), wide, *strides[2:])
-            with f.loop(0, height, TILE_ROWS[-1]) as row:
-                used = f.minimum(f.subtract(height, row), TILE_ROWS[-1])
+            with f.when(f.equal(packed, 0)):
+                self._pack(self._at(b, start, left, *strides[2:]), wide, *strides[2:])
+            self.panel = f.select(f.equal(packed, 0), own_panel, self._at(b, start, left, self.width, depth))
+            with f.loop(0, height, tile_rows[-1]) as row:
+                used = f.minimum(f.subtract(height, row), tile_rows[-1])
                 corner = self._at(out, f.add(top, row), left, self.columns, 1)
-                for fewer, size in zip((0, *TILE_ROWS), TILE_ROWS):
+                for fewer, size in zip((0, *tile_rows), tile_rows):
                     with f.when(f.binary("and", f.less(fewer, used), f.less(used, size + 1))):
                         self._tile(corner, self._at(block, row, 0, strides[0], 0), strides[0], a_step, size, used)
 
@@ -91,11 +96,11 @@ class _Matmul:
     def _tile(
         self, out: Register, a: Register, row_stride: Register, step: Register, size: int, used: Register
     ) -> None:
-        """`used` rows of the result. A spare last row of the tile repeats the one before it."""
+        """`used` rows of the result. Spare rows of the tile repeat the last one."""
         f, dtype, lanes = self.f, self.dtype, self.lanes
         zero = f.widened(constant(0, dtype), lanes)
         sums = [[f.variable(zero) for _ in range(self.vectors)] for _ in range(size)]
-        rows = [*range(size - 1), f.subtract(used, 1)]
+        rows = [row if 2 * row < size else f.minimum(f.subtract(used, 1), row) for row in range(size)]
         with f.loop(0, self.count) as k:
             line = [
                 f.load(self._at(self.panel, k, v * lanes, self.width, 1), dtype, lanes) for v in range(self.vectors)

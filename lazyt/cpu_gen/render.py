@@ -28,14 +28,23 @@ class KernelFunction:
     """
 
     def __init__(
-        self, module: Module, name: str, kernel: Kernel, hints: Hints, pinned: Mapping[Symbol, int], inline: bool
+        self,
+        module: Module,
+        name: str,
+        kernel: Kernel,
+        hints: Hints,
+        pinned: Mapping[Symbol, int],
+        inline: bool,
+        may_split: bool,
     ) -> None:
         self.hints, self.pinned = hints, pinned
         statements = nest(kernel, self._may_keep)
         self.vector_lanes = Vectoriser(kernel, statements, hints).lanes
         self.work = _work(statements)
         long_axes = [axis for axis in kernel.grid if not hints.at_most(axis.extent, 16)] or kernel.grid
-        self.split = long_axes[0] if long_axes and not hints.at_most(self.work, 2 * WORK_FOR_A_THREAD) else None
+        self.split = (
+            long_axes[0] if may_split and long_axes and not hints.at_most(self.work, 2 * WORK_FOR_A_THREAD) else None
+        )
         self.symbols = [symbol for symbol in kernel.symbols if symbol not in pinned]
         parameters = ["ptr"] * len(kernel.buffers) + ["int64"] * (len(self.symbols) + 2 * bool(self.split))
         self.f = module.function(name, parameters, "alwaysinline" if inline and not self.split else "noinline")

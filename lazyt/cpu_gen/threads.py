@@ -8,6 +8,7 @@ import torch
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Function, Register, constant
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _first_process = os.getpid()
 
 
@@ -21,12 +22,12 @@ def call_in_parallel(
     name: str,
     arguments: Sequence[Register],
     wanted: Register,
-    threads: Register,
+    threads: Register | None,
     returns: str | None = None,
 ) -> None:
     """Call `name(*arguments, worker, workers)` once for each of at most `wanted` workers."""
     alone = [*arguments, constant(0), constant(1)]
-    if not jit.address_of("GOMP_parallel"):
+    if threads is None or not jit.address_of("GOMP_parallel"):
         f.call(name, alone, returns)
         return
     workers = f.minimum(wanted, threads)

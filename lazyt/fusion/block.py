@@ -5,32 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from lazyt import loop
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable, operation
 from lazyt.fusion import buffers
 from lazyt.fusion.expand import Element, Expander, Expansion, as_int64, element
 from lazyt.fusion.groups import Grouping, Task
-from lazyt.fusion.index import ZERO, Axis, Index, product
+from lazyt.fusion.index import ZERO, Axis, Index
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value, load
+from lazyt.fusion.loops import launches, loop_steps
 from lazyt.fusion.roots import Root, Roots
 from lazyt.fusion.schedule import (
     Copy,
-    Launch,
-    Let,
     Library,
-    Loop,
     Matmul,
     Program,
     Read,
-    Reserve,
     Step,
     Target,
     Verify,
     all_steps,
 )
 from lazyt.fusion.shapes import Shapes
-from lazyt.fusion.transforms import tidy
+from lazyt.fusion.stand_ins import pieces_of
 from lazyt.graph import answer_with, evaluate
 
 
@@ -55,10 +51,16 @@ class Block:
         self.views = dict(views)
         self.given = {view.buffer for view in views.values()} | {buffer for _, buffer in copied}
         copied = [(node, buffer) for node, buffer in copied if node not in views or views[node].buffer is not buffer]
-        self.written = {prim.identity(node): view for node, view in written}
+        self.written = {}
+        for node, view in written:
+            parts = [(x, view.moved(axis, start)) for x, axis, start in pieces_of(node, shapes) or ()]
+            self.written |= {prim.identity(x): part for x, part in parts or [(node, view)]}
         outputs = [*results, *(node for node, _ in copied)]
         shapes.infer([*outputs, *self.written])
+        shapes.phase |= {x: max(shapes.phase[node] for node, _ in written) for x in self.written}
         self.roots = Roots(shapes, target, outputs, list(self.written), views)
+        for node, pieces in self.roots.assembled.items():
+            self.written |= {x: self.view(node).moved(axis, start) for x, axis, start in pieces}
         self.grouping = Grouping(self.roots)
         self.overwriting = set(self.roots.outputs[len(results) :])
         steps = self._ordered_steps()
@@ -109,22 +111,25 @@ class Block:
     def _task_steps(self, task: Task) -> list[Step]:
         node = task.opaque
         if node is None:
-            return self._launch(self._fused_kernel(task), any(root.checks for root in task.members))
+            return launches(
+                self._fused_kernel(task), self.hints, self.target, any(root.checks for root in task.members)
+            )
         if node.op is Op.LOOP:
-            return self._loop(node)
+            return loop_steps(self, node)
+        if node in self.roots.assembled:
+            return []
         if node.op is Op.MATMUL:
             a, b = (self.strided(x, forwards=True) for x in node.operands)
             return [Matmul(self.view(node), a, b, self.shapes[node], self.shapes[node.operands[0]][-1])]
         if node.op is Op.LIBRARY:
             memory = [self.view(x).buffer for x in [node, *self.roots.needs(node)]]
             return [Library(node.attr.name, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])]
-        return [self._copy(self.view(node).buffer, node.operands[0]), *self._launch(self._writing_kernel(node))]
+        return [
+            self.copy(self.view(node).buffer, node.operands[0]),
+            *launches(self._writing_kernel(node), self.hints, self.target),
+        ]
 
-    def _launch(self, kernel: Kernel, checks_indices: bool = False) -> list[Step]:
-        kernel = tidy(kernel, self.hints)
-        return [Launch(kernel, checks_indices)] if kernel.stores else []
-
-    def _copy(self, destination: Buffer, node: Variable) -> Copy:
+    def copy(self, destination: Buffer, node: Variable) -> Copy:
         return Copy(destination, self.view(self.roots.storage_of(node)).buffer, self.shapes.count(node))
 
     def _fused_kernel(self, task: Task) -> Kernel:
@@ -162,14 +167,9 @@ class Block:
         return [ZERO if own is None else (parallel | serial)[own].index for own in root.axes], tuple(serial.values())
 
     def _index_check(self, node: Variable, index: Value, serial: tuple[Axis, ...]) -> list[Store]:
-        extent, errors = self.shapes.scalar(node.operands[1]), self.program.errors
+        extent = self.shapes.scalar(node.operands[1])
         is_bad = (index < index_value(-extent)) | (index >= index_value(extent))
-        slot = errors.count
-        errors.count += 2
-        self.program.index_failures.append(node.attr)
-        return [
-            Store(errors, slot + k, value, serial, is_bad) for k, value in enumerate([index_value(extent + 1), index])
-        ]
+        return self.program.reporting(node.attr, is_bad, [index.as_index(), extent], serial)
 
     def _writing_kernel(self, node: Variable) -> Kernel:
         """A PLACE or SCATTER, as a kernel over its update."""
@@ -200,37 +200,15 @@ class Block:
         )
         return Kernel(tuple(axes[first_parallel:]), (store,), (operation(node),))
 
-    def _loop(self, node: Variable) -> list[Step]:
-        body, outer, sizes = node.attr, loop.outer_values(node), self.shapes.loops[node]
-        inside, step = sizes.inside, sizes.counter.index
-        views = {x: self.strided(outer[x]) for x in body.constants if x not in inside.on_host}
-        views |= {x: self.strided(outer[x]).row(step) for x in body.items}
-        results = [
-            View.whole(Buffer(x.dtype, product(shape)), shape) for x, shape in zip(body.computed, sizes.results[1:])
-        ]
-        for result in self.roots.order:
-            if result.op is Op.RESULT and result.operands[0] is node and result.attr:
-                self.views[result] = results[result.attr - 1]
-        carries, histories = results[: len(body.carries)], results[len(body.carries) :]
-        views |= dict(zip(body.carries, carries))
-        steps: list[Step] = [self._copy(view.buffer, outer[x]) for x, view in zip(body.carries, carries)]
-        steps += [Let(symbol, ZERO) for symbol in sizes.irregular]
-
-        written = []
-        for k, (output, history) in enumerate(zip(body.outputs, histories)):
-            row = ZERO if k in body.last_only else step
-            written.append((output, history.row(row)))
-            history.buffer.grows = any(s in (sizes.steps_taken, *sizes.irregular) for s in history.buffer.count.symbols)
-            if history.buffer.grows:
-                inside.host_steps[inside.phase[output]].append(Reserve(history.buffer, (row + 1) * history.strides[0]))
-        stop = None if body.stop is None else Buffer("bool", Index.of(1), "stop")
-        copied = list(zip(body.next_carries, (view.buffer for view in carries))) + ([(body.stop, stop)] if stop else [])
-        inner = Block(self.program, self.target, inside, views, (), copied, written).steps
-        state = [view.buffer for view in results] + ([stop] if stop else [])
-        return [
-            *steps,
-            Loop(sizes.counter, sizes.length, inner + ([Verify()] if stop else []), state, stop, sizes.steps_taken),
-        ]
+    def nested(
+        self,
+        shapes: Shapes,
+        target: Target,
+        views: Mapping[Variable, View],
+        copied: Sequence[tuple[Variable, Buffer]],
+        written: Sequence[tuple[Variable, View]],
+    ) -> list[Step]:
+        return Block(self.program, target, shapes, views, (), copied, written).steps
 
 
 _NAMED_OPS = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.GATHER, Op.CONCAT, Op.PLACE, Op.IOTA, Op.MATMUL})

@@ -13,6 +13,7 @@ from lazyt.fusion.schedule import (
     Matmul,
     Program,
     Reserve,
+    Resident,
     Step,
     own_buffers,
     touched_buffers,
@@ -97,7 +98,7 @@ def _renamed(steps: Sequence[Step], home: Mapping[Buffer, Buffer]) -> list[Step]
             renamed.append(dataclasses.replace(step, kernel=Substitution({}, home).kernel(step.kernel)))
         else:
             fields = {name: moved(part) for name, part in vars(step).items()}
-            if isinstance(step, Loop):
+            if isinstance(step, Loop | Resident):
                 fields["body"] = _renamed(step.body, home)
             renamed.append(type(step)(**fields))  # type: ignore[arg-type]
     return [step for step in renamed if not (isinstance(step, Copy) and step.source is step.destination)]
@@ -115,6 +116,7 @@ def allocate(program: Program) -> None:
         expiring: dict[int, list[Buffer]] = defaultdict(list)
         new_steps: list[Step] = []
         for k, step in enumerate(steps):
+            placed.update(step.private if isinstance(step, Resident) else ())
             for buffer in dict.fromkeys(b for b in own_buffers(step) if b not in placed):
                 placed.add(buffer)
                 if program.hints.knows(buffer.count) and buffer not in handed_back:
@@ -123,7 +125,9 @@ def allocate(program: Program) -> None:
                     expiring[last_use[buffer]].append(buffer)
                 elif not buffer.grows:
                     new_steps.append(Reserve(buffer, buffer.count))
-            new_steps.append(dataclasses.replace(step, body=place(step.body)) if isinstance(step, Loop) else step)
+            new_steps.append(
+                dataclasses.replace(step, body=place(step.body)) if isinstance(step, Loop | Resident) else step
+            )
             for buffer in expiring[k]:
                 free[buffer.dtype, buffer.count].append(program.slots[buffer])
         return new_steps

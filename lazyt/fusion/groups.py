@@ -38,6 +38,7 @@ class Grouping:
         self.root_of = {root.node: root for root in roots.roots if not root.checks}
         self.task_of: dict[Root | Variable, Task] = {}
         place = {node: k for k, node in enumerate(roots.order)}
+        place |= {piece.value: place[node] for node, pieces in roots.assembled.items() for piece in pieces}
         self.units: list[Root | Variable] = sorted([*roots.roots, *roots.opaque], key=lambda unit: place[_node(unit)])
         for number, unit in enumerate(self.units):
             task = self.task_of[unit] = Task(number, roots.shapes.phase[_node(unit)])

@@ -56,6 +56,11 @@ class Hints:
     def surely_equal(self, a: Index, b: Index) -> bool:
         return a == b or (self.surely_at_most(a - b, 0) and self.surely_at_most(b - a, 0))
 
+    def exactly(self, index: Index) -> int:
+        """The value, which the plan then serves alone."""
+        self._guard(index, value := self.peek(index), value)
+        return value
+
     def rounded(self, index: Index, cap: int, base: int = 2) -> int:
         """The least power of `base` that reaches `index`, or `cap` if that is less."""
         power = 1
@@ -73,6 +78,4 @@ class Hints:
         """A new loop axis."""
         if ordered or extent.axes or not self.surely_at_most(extent, TINY):
             return Axis(extent, bound, ordered=ordered)
-        tiny = self.peek(extent)
-        self._guard(extent, tiny, tiny)
-        return Axis(extent, tiny=max(tiny, 0))
+        return Axis(extent, tiny=max(self.exactly(extent), 0))

@@ -55,6 +55,9 @@ class View:
         in_order = all(a == b or size == 1 for a, b, size in zip(self.strides, row_major(shape), shape))
         return in_order and self.offset == 0 and self.buffer.count == product(shape)
 
+    def moved(self, axis: int, start: Index) -> View:
+        return View(self.buffer, self.offset + start * self.strides[axis], self.strides)
+
     def row(self, number: Index) -> View:
         return View(self.buffer, self.address([number]), self.strides[1:])
 

@@ -1,16 +1,20 @@
 """Plans a whole function for the sizes of one call."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from lazyt.expr import Variable
+from lazyt.expr import Op, Variable, walk
 from lazyt.fusion import buffers
 from lazyt.fusion.block import Block
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, product
 from lazyt.fusion.kernel import Buffer, View
+from lazyt.fusion.residency import resident_loops
 from lazyt.fusion.schedule import Program, Result, Target
 from lazyt.fusion.shapes import Inference, Shape, Shapes
+from lazyt.fusion.tailor import tailor
+from lazyt.rewrite import finish, optimise
 
 
 @dataclass
@@ -34,16 +38,22 @@ def plan(
     validation = Inference(hints, value_of, validating=True)
     Shapes(validation, dict(leaf_shapes)).infer(graph.written)
     same = _unified(validation.equalities, {size.atom for shape in leaf_shapes.values() for size in shape})
-    shapes = Shapes(
-        Inference(hints, value_of), {x: tuple(n.substitute(same) for n in s) for x, s in leaf_shapes.items()}
-    )
-    shapes.infer(graph.optimised)
+    leaves = {x: tuple(size.substitute(same) for size in shape) for x, shape in leaf_shapes.items()}
+    computed, inference = graph.optimised, Inference(hints, value_of)
+    if any(node.op in (Op.LOOP, Op.LIBRARY, Op.IFELSE) for node in walk(computed)):
+        survey = Inference(hints, value_of, surveying=True)
+        tailored = tailor(computed, Shapes(survey, leaves), target)
+        computed = finish(computed if all(map(operator.is_, tailored, computed)) else optimise(tailored))
+        (surveyed := Shapes(survey, leaves)).infer(computed)
+        inference.tilings = resident_loops(computed, surveyed, target)
+    shapes = Shapes(inference, leaves)
+    shapes.infer(computed)
 
     views = {x: View.whole(Buffer(x.dtype, shapes.count(x), x.name), shapes[x]) for x in graph.leaves}
     program = Program(hints, [view.buffer for view in views.values()], Buffer("int64", ZERO, "errors"))
-    outputs = graph.optimised[: len(graph.optimised) - len(graph.updated)]
+    outputs = computed[: len(computed) - len(graph.updated)]
     in_place, resized = [], []
-    for variable, value in zip(graph.updated, graph.optimised[len(outputs) :]):
+    for variable, value in zip(graph.updated, computed[len(outputs) :]):
         if all(map(hints.surely_equal, shapes[variable], shapes[value])):
             in_place.append((value, views[variable].buffer))
         else:

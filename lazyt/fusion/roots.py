@@ -15,12 +15,13 @@ from lazyt.fusion.hints import TINY
 from lazyt.fusion.index import ZERO, Axis, Index, product, total
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
-from lazyt.fusion.stand_ins import CACHED, is_written_in_place, stand_in
+from lazyt.fusion.stand_ins import CACHED, MOST_SELECTED_PIECES, Piece, is_written_in_place, pieces_of, stand_in
 from lazyt.graph import answer_with, toposort
 from lazyt.scalar_ops import OPS
 
 MOST_FUSED_NODES = 400  # keeps compile time linear in the size of the graph
 MOST_COPIES = 4  # of an inlined node, however cheap
+COSTLY_PIECES = 20  # additions
 VIEWS = frozenset({Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE})
 
 
@@ -56,7 +57,8 @@ class Roots:
     """One backward sweep over a block, which passes each reader's demands on to the operands.
 
     `in_memory` are the block's leaves. Each of `outputs` gets a buffer of its own, while `written` nodes go into
-    views that exist already. `opaque` nodes are made by something other than a fused kernel.
+    views that exist already. `opaque` nodes are made by something other than a fused kernel. Those in
+    `assembled` are made by the roots that store their pieces.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Roots:
         self.stand_ins: dict[Variable, Variable] = {}
         self.roots: list[Root] = []
         self.opaque: list[Variable] = []
+        self.assembled: dict[Variable, list[Piece]] = {}
         self.order = toposort([*outputs, *written], self._edges)
         self.stored: set[Variable] = set()
         self.outputs = [self._own_storage(node) for node in outputs]
@@ -142,20 +145,24 @@ class Roots:
         return is_row or node.op in VIEWS
 
     def is_opaque(self, node: Variable) -> bool:
+        if node.op is Op.PLACE and pieces_of(node, self.shapes):
+            return False
         return node not in self.stand_ins and (
             node.op in (Op.MATMUL, Op.LIBRARY, Op.LOOP) or is_written_in_place(node, self.shapes)
         )
 
     def is_provided(self, node: Variable) -> bool:
         """Whether `node` is in memory without a root having to put it there."""
-        if node.op is Op.CONSTANT:
-            return node.attr.size != 1
+        if node.op is Op.CONSTANT or node in self.assembled:
+            return node in self.assembled or node.attr.size != 1
         return (
             node in self.in_memory or (node.op is Op.RESULT and node not in self.shapes.on_host) or self.is_opaque(node)
         )
 
     def needs(self, node: Variable) -> list[Variable]:
         """The nodes that an opaque node reads from memory."""
+        if node in self.assembled:
+            return [piece.value for piece in self.assembled[node]]
         if node.op is Op.MATMUL:
             return [self.locate(x, forwards=True)[1].node for x in node.operands]
         if node.op is Op.LIBRARY:
@@ -183,13 +190,23 @@ class Roots:
                 self.stored.update(needs[node])
             is_root = not self.is_provided(node) and node.op is not Op.CONSTANT
             is_root = is_root and (node in self.stored or node in written or self._is_worth_a_root(node, list(demands)))
-            if is_root:
+            if is_root and node not in written and (pieces := pieces_of(node, self.shapes)):
+                self._assemble(node, pieces)
+            elif is_root:
                 self._add_root(node)
             for root, wanted in demands:
                 if (is_root and node not in self.shapes.on_host) or self.is_provided(node):
                     root.reads.append(wanted)
                 else:
                     self._inline(root, wanted)
+
+    def _assemble(self, node: Variable, pieces: Sequence[Piece]) -> None:
+        self.assembled[node] = [piece._replace(value=prim.identity(piece.value)) for piece in pieces]
+        self.opaque.append(node)
+        self.shapes.infer(self.needs(node))
+        for piece in self.needs(node):
+            self.shapes.phase[piece] = self.shapes.phase[node]
+            self._add_root(piece)
 
     def _add_root(self, node: Variable, checks: bool = False) -> None:
         axes = tuple(None if unit else self.hints.axis(n) for unit, n in zip(node.broadcastable, self.shapes[node]))
@@ -240,6 +257,11 @@ class Roots:
 
     def _is_worth_a_root(self, node: Variable, demands: Sequence[tuple[Root, Element]]) -> bool:
         if self._repeats(node) is None:
+            return True
+        # Selecting among pieces at every element does the work of all of them.
+        if len(pieces_of(node, self.shapes) or ()) > (
+            MOST_SELECTED_PIECES if self._cones[node].cost < COSTLY_PIECES else 1
+        ):
             return True
         cost, streams = self._cones[node]
         if not cost or self._is_view(node):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lazyt.fusion.hints import Hints
-from lazyt.fusion.index import Index, Symbol
-from lazyt.fusion.kernel import Buffer, Kernel, View
+from lazyt.fusion.index import ZERO, Axis, Index, Symbol, call
+from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value
 from lazyt.primitives import Failure
 
 
@@ -21,6 +22,15 @@ class Target:
     column_run: int  # rows that one instance of a column reduction takes
     scatters_in_parallel: bool
     atomic_add_dtypes: frozenset[str] = frozenset()
+    resident_work: int = 0  # elements in an operation of a loop that is one kernel; 0 where the driver is compiled
+    workers: int = 0  # that take turns at a resident loop's tiles; 0 where each tile has its own
+    calls_matmul: bool = True
+    replayed_steps: int = 0  # of a host-driven loop, in one recording
+    panel_bytes: tuple[int, ...] = ()  # the widths in which the matmul routine can take its right operand packed
+
+    @property
+    def within_a_tile(self) -> Target:
+        return dataclasses.replace(self, least_parallel=1, replayed_steps=0, calls_matmul=not self.resident_work)
 
 
 @dataclass(eq=False)
@@ -31,13 +41,17 @@ class Launch:
 
 @dataclass(eq=False)
 class Matmul:
-    """out = a @ b. `shape` is (*batch, rows, columns), `out` is contiguous, and no stride is negative."""
+    """out = a @ b. `shape` is (*batch, rows, columns), `out` is contiguous, and no stride is negative.
+
+    If it `is_packed`, `b` holds one panel of columns after another, each as wide as its row stride.
+    """
 
     out: View
     a: View
     b: View
     shape: tuple[Index, ...]
     depth: Index
+    is_packed: bool = False
 
 
 @dataclass(eq=False)
@@ -93,6 +107,20 @@ class Verify:
 
 
 @dataclass(eq=False)
+class Clock:
+    """A loop's step number on the device, so that the same recorded launches can run any `chunk` of its steps.
+
+    `buffer` has the number of the chunk's first step, to which kernels add `offset`, and the step to end before.
+    `advance` adds `offset` to the former.
+    """
+
+    buffer: Buffer
+    offset: Symbol
+    chunk: int
+    advance: Launch
+
+
+@dataclass(eq=False)
 class Loop:
     """Run `body` for `counter` in range(length), or until it sets `stop`. The `state` buffers outlast a step."""
 
@@ -102,15 +130,30 @@ class Loop:
     state: list[Buffer]
     stop: Buffer | None
     steps_taken: Symbol
+    clock: Clock | None = None
 
 
-Step = Launch | Matmul | Library | Copy | Reserve | Let | Read | Check | Verify | Loop
+@dataclass(eq=False)
+class Resident:
+    """Run `body` for each `counter` in range(tiles), in any order or at once, without the host.
+
+    It fills the `results`. Each tile has its own copy of the `private` buffers.
+    """
+
+    counter: Symbol
+    tiles: Index
+    body: list[Step]
+    results: list[Buffer]
+    private: list[Buffer]
+
+
+Step = Launch | Matmul | Library | Copy | Reserve | Let | Read | Check | Verify | Loop | Resident
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        if isinstance(step, Loop):
+        if isinstance(step, Loop | Resident):
             yield from all_steps(step.body)
 
 
@@ -129,6 +172,8 @@ def own_buffers(step: Step) -> list[Buffer]:
             return [step.buffer]
         case Loop():
             return step.state
+        case Resident():
+            return step.results
     return []
 
 
@@ -162,9 +207,55 @@ class Program:
     index_failures: list[Failure] = field(default_factory=list)
     slots: dict[Buffer, int] = field(default_factory=dict)
 
+    def reporting(
+        self, failure: Failure, is_bad: Value, shown: Sequence[Index], serial: tuple[Axis, ...] = ()
+    ) -> list[Store]:
+        """The stores by which a kernel reports a failure, with at most two numbers."""
+        first, second, *_ = *shown, ZERO, ZERO
+        slot = self.errors.count
+        self.errors.count += 2
+        self.index_failures.append(failure)
+        words = [index_value(call("max", second, 0) + 1), index_value(first)]
+        return [Store(self.errors, slot + k, word, serial, is_bad) for k, word in enumerate(words)]
+
     def index_error(self, report: Sequence[int]) -> Exception | None:
         """The first error in the contents of `errors`."""
         for failure, size, index in zip(self.index_failures, report[::2], report[1::2]):
             if size:
                 return failure.exception([index, size - 1])
         return None
+
+
+def read_buffers(step: Step) -> list[Buffer]:
+    """Without those that only a loop's body reads."""
+    if isinstance(step, Launch):
+        kernel = step.kernel
+        return [*(load.attr[0] for load in kernel.loads), *(store.buffer for store in kernel.stores if store.combine)]
+    if isinstance(step, Matmul | Library | Copy):
+        return own_buffers(step)[1:]
+    return [step.buffer] if isinstance(step, Read) else [step.stop] if isinstance(step, Loop) and step.stop else []
+
+
+def written_buffers(step: Step) -> set[Buffer]:
+    written = set()
+    for inner in all_steps([step]):
+        if isinstance(inner, Launch):
+            written.update(store.buffer for store in inner.kernel.stores)
+        elif isinstance(inner, Matmul | Library | Copy):
+            written.add(own_buffers(inner)[0])
+    return written
+
+
+def found_symbols(steps: Sequence[Step]) -> list[Symbol]:
+    """The symbols that `steps` give values to."""
+    found: list[Symbol] = []
+    for step in all_steps(steps):
+        found += (
+            [step.symbol]
+            if isinstance(step, Let | Read)
+            else [step.counter]
+            if isinstance(step, Loop | Resident)
+            else []
+        )
+        found += [step.steps_taken] if isinstance(step, Loop) else []
+    return list(dict.fromkeys(found))

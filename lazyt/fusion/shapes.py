@@ -26,17 +26,32 @@ _ARITHMETIC = _COMPARISONS | {"add", "subtract", "multiply", "negative", "absolu
 _ARITHMETIC |= {"minimum", "maximum", "where", "cast", "invert"}
 
 
+@dataclass(frozen=True)
+class Tiling:
+    """A resident loop's `lanes`, along these `axes` of its nodes, in tiles of `size`. The last two may overlap."""
+
+    axes: dict[Variable, int]
+    lanes: Index
+    size: Index
+
+    def resized(self, node: Variable, shape: Shape, size: Index) -> Shape:
+        return tuple(size if self.axes.get(node) == axis else old for axis, old in enumerate(shape))
+
+
 @dataclass
 class Inference:
     """What the blocks of one function share.
 
     `value_of` gives the symbol for the value of a scalar argument. A `validating` pass runs over the graph as the
     user wrote it, to report mismatches in their terms and to collect `equalities`; it ignores index errors.
+    A `surveying` pass checks nothing. Inside the loops that have `tilings`, shapes are those of one tile.
     """
 
     hints: Hints
     value_of: Callable[[Variable], Index]
     validating: bool = False
+    surveying: bool = False
+    tilings: dict[loop.Body, Tiling] = field(default_factory=dict)
     equalities: list[Index] = field(default_factory=list)
 
 
@@ -49,6 +64,7 @@ class Shapes:
         self.phase: dict[Variable, int] = defaultdict(int)
         self.host_steps: dict[int, list[Step]] = defaultdict(list)
         self.reads: dict[Variable, Symbol] = {}
+        self.tiling: Tiling | None = parent.tiling if parent else None
         self.repeats = ONE  # at most, for each run of the parent
         self.on_host: set[Variable] = set()  # scalars that follow from sizes and step numbers alone
         self.outer: dict[Variable, Variable] = {}
@@ -61,6 +77,9 @@ class Shapes:
     def __getitem__(self, node: Variable) -> Shape:
         return self.shapes[node]
 
+    def tiled(self, node: Variable, shape: Shape) -> Shape:
+        return self.tiling.resized(node, shape, self.tiling.size) if self.tiling else shape
+
     def count(self, node: Variable) -> Index:
         return product(self.shapes[node])
 
@@ -70,8 +89,9 @@ class Shapes:
                 self._current = max((self.phase[operand] for operand in node.operands), default=0)
                 if self._follows_from_sizes(node):
                     self.on_host.add(node)
-                self.shapes[node] = self._shape(node)
-                self._check(node)
+                self.shapes[node] = self.tiled(node, self._shape(node))
+                if not self.inference.surveying:
+                    self._check(node)
                 self.phase[node] = self._current
 
     def scalar(self, node: Variable) -> Index:
@@ -200,7 +220,7 @@ class Shapes:
 
     def agree(self, a: Index, b: Index, parts: Callable[[], tuple[str, str, str]], phase: int | None = None) -> None:
         """Fail unless a == b, with a message that has the two sizes between its `parts`."""
-        if a == b:
+        if a == b or self.inference.surveying:
             return
         if self.hints.surely_equal(a, b):
             self.inference.equalities.append(a - b)
@@ -302,8 +322,10 @@ class LoopShapes:
     def __init__(self, outside: Shapes, node: Variable) -> None:
         body, outer = node.attr, loop.outer_values(node)
         self.length = outside.scalar(node.operands[0])
-        leaves = {x: outside[outer[x]][outer[x].ndim - x.ndim :] for x in body.placeholders}
-        self.inside = inside = Shapes(outside.inference, leaves, outside)
+        self.inside = inside = Shapes(outside.inference, {}, outside)
+        self.tiling = outside.inference.tilings.get(body)
+        inside.tiling = self.tiling or outside.tiling
+        inside.shapes |= {x: inside.tiled(x, outside[outer[x]][outer[x].ndim - x.ndim :]) for x in body.placeholders}
         self.counter = inside.define("step", 0, ZERO, call("min", self.length, LARGE))
         inside.repeats = self.length
         inside._scalars[body.step] = self.counter.index
@@ -327,11 +349,11 @@ class LoopShapes:
         self.steps_taken = outside.define("steps", after_loop, guess, guess)
         self.steps = self.length if body.stop is None else self.steps_taken.index
         self.irregular: list[Symbol] = []
-        self.results: list[Shape] = [(), *(inside[carry] for carry in body.carries)]
+        self.results: list[Shape] = [(), *map(self._in_all_lanes, body.carries)]
         recurrent = dict(zip(body.next_carries, body.carries))
         for k, output in enumerate(body.outputs):
             row = []
-            for size in inside[recurrent.get(output, output)]:
+            for size in self._in_all_lanes(recurrent.get(output, output)):
                 if inside.defines(size):
                     self.irregular.append(first := outside.define("size", after_loop, size, size))
                     is_first_step = 1 - call("min", self.counter.index, 1)
@@ -340,4 +362,7 @@ class LoopShapes:
                     inside.agree(first.index, size, lambda parts=parts: parts, inside.phase[output])  # type: ignore[misc]
                     size = first.index
                 row.append(size)
-            self.results.append((ONE if k in body.last_only else self.steps, *row))
+            self.results.append((ONE if k in body.last_only else self.steps + len(body.preceded.get(k, ())), *row))
+
+    def _in_all_lanes(self, node: Variable) -> Shape:
+        return self.tiling.resized(node, self.inside[node], self.tiling.lanes) if self.tiling else self.inside[node]

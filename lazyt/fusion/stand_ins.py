@@ -1,27 +1,30 @@
 """Nodes that, at this call's sizes, are better computed as other nodes."""
 
+import itertools
+from typing import NamedTuple
+
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable
 from lazyt.fusion.hints import TINY
-from lazyt.fusion.index import Index, product
+from lazyt.fusion.index import ZERO, Index, product
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 
 LONGEST_RUN = 8192  # elements that one kernel instance reduces, where there would otherwise be too few instances
 SMALL = 4096  # elements for which a launch costs more than the work
 CACHED = 2**16  # elements that stay in cache whatever the order of access
+SMALL_PRODUCT = 512  # multiplications, too few for a tiled routine
 MOST_SELECTED_PIECES = 4
+MOST_SELECTED_ELEMENTS = 64
 
 
 def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
     match node.op:
         case Op.MATMUL:
-            return _as_reduction(node, shapes)
-        case Op.REDUCE if not node.attr.chunk:
+            return _as_reduction(node, shapes, target)
+        case Op.REDUCE if not node.attr.chunk and target.least_parallel > 1:
             return _in_two_stages(node, shapes, target)
-        case Op.CONCAT:
-            return _piece_by_piece(node, shapes)
         case Op.IFELSE:
             return _selected(node, shapes)
         case Op.SCATTER if target.scatters_in_parallel and node.attr.combine == "set":
@@ -36,15 +39,49 @@ def is_written_in_place(node: Variable, shapes: Shapes) -> bool:
     if not all(shapes.scalar(span.step).number for span in prim.spans_of(node)):
         return True
     whole, part = shapes.count(node), shapes.count(node.operands[1])
-    return not (shapes.hints.at_most(whole, 64) or shapes.hints.at_most(whole - 8 * part, 0))
+    return not (shapes.hints.at_most(whole, MOST_SELECTED_ELEMENTS) or shapes.hints.at_most(whole - 8 * part, 0))
 
 
-def _as_reduction(node: Variable, shapes: Shapes) -> Variable | None:
+class Piece(NamedTuple):
+    value: Variable
+    axis: int
+    start: Index
+
+
+def pieces_of(node: Variable, shapes: Shapes) -> list[Piece] | None:
+    """If `node` is other arrays laid end to end, so that each can be stored straight into its part."""
+    hints = shapes.hints
+    if node.op not in (Op.CONCAT, Op.PLACE) or hints.at_most(shapes.count(node), MOST_SELECTED_ELEMENTS):
+        return None
+    if node.op is Op.CONCAT:
+        starts = itertools.accumulate((shapes[x][node.attr] for x in node.operands), initial=ZERO)
+        return [Piece(x, node.attr, start) for x, start in zip(node.operands, starts)]
+    pieces, base = [], node
+    while base.op is Op.PLACE and len(node.attr.axes) == 1 and base.attr.axes == node.attr.axes:
+        axis, start, count, step = prim.spans_of(base)[0]
+        if shapes.scalar(step) != 1 or not hints.knows(shapes.scalar(start)) or not hints.knows(shapes.scalar(count)):
+            return None
+        pieces.append(Piece(base.operands[1], axis, shapes.scalar(start)))
+        base = base.operands[0]
+    if not pieces or prim.known_value(base) != 0:
+        return None
+    pieces.sort(key=lambda piece: hints.peek(piece.start))
+    ends = [ZERO, *(piece.start + shapes[piece.value][piece.axis] for piece in pieces)]
+    starts_and_end = [*(piece.start for piece in pieces), shapes[node][pieces[0].axis]]
+    return pieces if all(map(hints.surely_equal, ends, starts_and_end)) else None
+
+
+def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
     """Thin and small products gain more from fusing with their neighbours than from a tiled routine."""
     (a, b), last, at_most = node.operands, node.ndim - 1, shapes.hints.at_most
     rows, depth, columns = *shapes[a][-2:], shapes[b][-1]
-    is_thin = at_most(rows, 1) or at_most(columns, 1) or at_most(depth, TINY) or at_most(rows * depth * columns, 512)
-    if node.dtype in FLOATS and not is_thin:
+    is_thin = (
+        at_most(rows, 1)
+        or at_most(columns, 1)
+        or at_most(depth, TINY)
+        or at_most(rows * depth * columns, SMALL_PRODUCT)
+    )
+    if node.dtype in FLOATS and target.calls_matmul and not is_thin:
         return None
     batch = range(last - 1)
     factors = [prim.dimshuffle(a, [*batch, last - 1, None, last]), prim.dimshuffle(b, [*batch, None, last, last - 1])]
@@ -75,14 +112,6 @@ def _in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable |
     chunk = run // hints.rounded(extent(split + 1), run // 2)
     partial = prim.reduce(x, prim.Reduction(combine, axes[split:], accumulator, chunk), accumulator)
     return prim.reduce(partial, prim.Reduction(combine, axes[: split + 1], accumulator), node.dtype)
-
-
-def _piece_by_piece(node: Variable, shapes: Shapes) -> Variable | None:
-    """Selecting among many pieces at every element would take quadratic time."""
-    pieces = len(node.operands)
-    if pieces <= MOST_SELECTED_PIECES or shapes.hints.at_most(shapes.count(node) * pieces, SMALL):
-        return None
-    return prim.concat_by_writes(node)
 
 
 def _selected(node: Variable, shapes: Shapes) -> Variable:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
@@ -14,6 +15,7 @@ from lazyt.fusion.kernel import (
     Kernel,
     Store,
     Value,
+    View,
     compute,
     index_value,
     load,
@@ -28,8 +30,8 @@ MOST_UNROLLED_VALUES = 600
 SUM_BLOCK = 2048
 
 
-def tidy(kernel: Kernel, hints: Hints) -> Kernel:
-    while pair := next(filter(functools.partial(_is_contiguous, kernel), _adjacent_axes(kernel)), None):
+def tidy(kernel: Kernel, hints: Hints, collapse: bool = True) -> Kernel:
+    while collapse and (pair := next(filter(functools.partial(_is_contiguous, kernel), _adjacent_axes(kernel)), None)):
         kernel = _collapse(kernel, *pair, hints)
     for axis in [*reversed(kernel.serial_axes), *reversed(kernel.grid)]:
         if (
@@ -40,18 +42,26 @@ def tidy(kernel: Kernel, hints: Hints) -> Kernel:
     return _block_long_sums(kernel, hints)
 
 
+def copy_kernel(destination: View, source: View, shape: Sequence[Index], hints: Hints) -> Kernel:
+    axes = tuple(map(hints.axis, shape))
+    indices = [axis.index for axis in axes]
+    store = Store(destination.buffer, destination.address(indices), load(source.buffer, source.address(indices)))
+    return Kernel(axes, (store,), ())
+
+
 class Substitution:
-    """Rebuilds values with some axes and buffers replaced. `on_reduce` may rebuild a reduction another way."""
+    """Rebuilds values with some axes, symbols and buffers replaced. `on_reduce` may rebuild a reduction another way."""
 
     def __init__(
         self,
-        axes: Mapping[Axis, Index],
+        axes: Mapping[Any, Index],
         buffers: Mapping[Buffer, Buffer] | None = None,
         on_reduce: Callable[[Value, Value], Value | None] | None = None,
     ) -> None:
-        self.atoms: dict[Atom, Index] = {**axes}  # type: ignore[dict-item]
+        self.atoms: dict[Atom, Index] = {**axes}
         self.buffers, self.on_reduce = buffers or {}, on_reduce
         self.bound = frozenset(axes)
+        self.is_thorough = bool(buffers or on_reduce) or not all(isinstance(atom, Axis) for atom in axes)
         self.new: dict[Value, Value] = {}
 
     def axis(self, axis: Axis) -> Axis:
@@ -70,7 +80,7 @@ class Substitution:
         return index.substitute(self.atoms)
 
     def _is_untouched(self, value: Value) -> bool:
-        return not (self.buffers or self.on_reduce or value.axes & self.bound)
+        return not (self.is_thorough or value.axes & self.bound)
 
     def value(self, root: Value) -> Value:
         for value in toposort([root], lambda v: () if v in self.new or self._is_untouched(v) else v.inputs):

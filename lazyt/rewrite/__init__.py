@@ -12,4 +12,9 @@ _RULES = algebra.RULES | {Op.ELEMENTWISE: [*algebra.RULES[Op.ELEMENTWISE], stabl
 
 
 def optimise(outputs: Sequence[Variable]) -> list[Variable]:
-    return defer_branches(loops.prune(Rewriter(_RULES)(loops.merge_twins(outputs))))
+    return loops.prune(Rewriter(_RULES)(loops.merge_twins(outputs)), trim=False)
+
+
+def finish(outputs: Sequence[Variable]) -> list[Variable]:
+    """The passes that settle what loops store and when branches run. No other pass may follow them."""
+    return defer_branches(loops.share_histories(loops.prune(outputs, trim=True)))

@@ -9,7 +9,7 @@ from lazyt import primitives as prim
 from lazyt.dtypes import Strength
 from lazyt.expr import Op, Variable, replace
 from lazyt.graph import evaluate
-from lazyt.rewrite.rows import computed_row
+from lazyt.rewrite.rows import computed_row, is_free
 
 Rule = Callable[[Variable], Variable | None]
 Steps = Generator[Variable, Variable, Variable]
@@ -56,7 +56,7 @@ class Rewriter:
     def _rewrite_loop(self, node: Variable) -> Steps:
         """Open the body, so that rules see the outer operands, then close it, which hoists what they made constant."""
         body, outer = node.attr, loop.outer_values(node)
-        builder = loop.LoopBuilder(node.operands[0])
+        builder = loop.LoopBuilder(node.operands[0], is_free)
         opened = {x: outer[x] for x in body.constants} | {body.step: builder.step}
         opened |= {x: builder.carry(outer[x], x.name) for x in body.carries}
         for x in body.items:

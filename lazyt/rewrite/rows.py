@@ -1,7 +1,8 @@
-"""Sequences whose rows follow from the step number, and so need no memory."""
+"""What a loop need not read from memory: arrays, and rows of sequences, that follow from a few scalars."""
 
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable
+from lazyt.scalar_ops import OPS
 
 DEEPEST = 8
 
@@ -25,3 +26,15 @@ def computed_row(sequence: Variable, number: Variable, depth: int = DEEPEST) -> 
         known = [row for row in rows if row is not None]
         return prim.elementwise(sequence.attr, known, sequence.dtype) if len(known) == len(rows) else None
     return None
+
+
+def is_free(node: Variable, depth: int = DEEPEST) -> bool:
+    """Whether this is an array of zeros, a range, a mask on ranges or the like, which kernels compute for nothing."""
+    if node.op is Op.CONSTANT:
+        return node.attr.size == 1
+    is_cheap = node.op in (Op.IOTA, Op.DIMSHUFFLE, Op.BROADCAST) or (
+        node.op is Op.ELEMENTWISE and OPS[node.attr].cost <= 2
+    )
+    if not (node.ndim and depth and (is_cheap or (node.op is Op.PATTERN and len(node.operands) == 1))):
+        return False
+    return all(not x.ndim or is_free(x, depth - 1) for x in node.operands)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from lazyt.fusion.index import Symbol
-from lazyt.fusion.kernel import Kernel
 from lazyt.fusion.schedule import Program, Target
 from lazyt.settings import config
 
@@ -34,7 +33,8 @@ class Backend(Protocol):
 
     def compile(self, program: Program) -> Executable: ...
 
-    def sources(self, program: Program) -> Mapping[Kernel, Any]: ...
+    def sources(self, program: Program) -> Mapping[Any, Any]:
+        """The code for each kernel, and for each resident loop that is one kernel."""
 
 
 def current_backend() -> Backend:

@@ -11,7 +11,7 @@ from typing import Any
 from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Index, product
 from lazyt.fusion.kernel import Buffer, Kernel
-from lazyt.fusion.schedule import Copy, Launch, Library, Loop, Matmul, Program, Read, Step
+from lazyt.fusion.schedule import Copy, Launch, Library, Loop, Matmul, Program, Read, Resident, Step
 from lazyt.runtime import devices
 from lazyt.runtime.plans import Plans
 
@@ -61,6 +61,7 @@ class Explanation:
         self.kernels: list[KernelReport] = []
         self.launches = self.bytes_moved = 0
         self._hints, self._sources, self._capability = program.hints, backend.sources(program), capability
+        self._private: set[Buffer] = set()  # of a resident loop, which stay on the chip
         lines = self._describe(program.steps, 1)
         totals = (
             f"{_count(len(self.kernels), 'kernel')}, {_count(self.launches, 'launch')}, {_size(self.bytes_moved)} moved"
@@ -80,9 +81,14 @@ class Explanation:
         lines = []
         for step in steps:
             if isinstance(step, Loop):
-                length = self._number(step.length)
-                lines.append(f"loop of {'up to ' if step.stop else ''}{self._shape([step.length])} steps")
-                lines += [f"  {line}" for line in self._describe(step.body, repeats * length)]
+                length, clock = self._number(step.length), step.clock
+                replay = f", replayed {clock.chunk} at a time" if clock else ""
+                lines.append(f"loop of {'up to ' if step.stop else ''}{self._shape([step.length])} steps{replay}")
+                inner = self._describe(step.body, repeats * length)
+                inner += self._describe([clock.advance], repeats * -(-length // clock.chunk)) if clock else []
+                lines += [f"  {line}" for line in inner]
+            elif isinstance(step, Resident):
+                lines += self._resident(step, repeats)
             elif isinstance(step, Read):
                 lines.append("read a size from the device")
             elif isinstance(step, Launch | Matmul | Library | Copy):
@@ -91,6 +97,20 @@ class Explanation:
                 self.launches += repeats
                 self.bytes_moved += repeats * nbytes
         return lines
+
+    def _resident(self, step: Resident, repeats: int) -> list[str]:
+        launches, first, tiles = self.launches, len(self.kernels), self._number(step.tiles)
+        self._private, before = set(step.private), self.bytes_moved
+        lines = [f"  {line}" for line in self._describe(step.body, repeats * tiles)]
+        nbytes, self._private = self.bytes_moved - before, set()
+        if step not in self._sources:
+            return [f"resident in {_count(tiles, 'tile')}", *lines]
+        operations = tuple(dict.fromkeys(name for kernel in self.kernels[first:] for name in kernel.operations))
+        self.kernels[first:] = [
+            KernelReport("loop", operations, repeats, nbytes, self._sources[step], self._capability)
+        ]
+        self.launches = launches + repeats
+        return [f"kernel {first}, resident in {_count(tiles, 'program')}", *lines]
 
     def _work(self, step: Launch | Matmul | Library | Copy, repeats: int) -> tuple[str, int]:
         if isinstance(step, Copy):
@@ -105,18 +125,19 @@ class Explanation:
         kernel, nbytes = step.kernel, self._traffic(step.kernel)
         self.kernels.append(
             KernelReport(
-                kernel.name, kernel.operations, repeats, repeats * nbytes, self._sources[kernel], self._capability
+                kernel.name, kernel.operations, repeats, repeats * nbytes, self._sources.get(kernel), self._capability
             )
         )
         grid = self._shape([axis.extent for axis in kernel.grid])
-        return f"kernel {len(self.kernels) - 1} over {grid}: {', '.join(kernel.operations) or 'copy'}", nbytes
+        title = f"kernel {len(self.kernels) - 1}" if kernel in self._sources else "stage"
+        return f"{title} over {grid}: {', '.join(kernel.operations) or 'copy'}", nbytes
 
     def _traffic(self, kernel: Kernel) -> int:
         """Each element that is read counts once, and so does each that is written."""
         nbytes = 0
         for accesses in (kernel.accesses[: len(kernel.loads)], kernel.accesses[len(kernel.loads) :]):
             touched: dict[Buffer, int] = {}
-            for buffer, offset in accesses:
+            for buffer, offset in (access for access in accesses if access[0] not in self._private):
                 touched[buffer] = touched.get(buffer, 0) + self._number(product(axis.bound for axis in offset.axes))
             nbytes += sum(min(n, self._number(buffer.count)) * ITEMSIZE[buffer.dtype] for buffer, n in touched.items())
         return nbytes

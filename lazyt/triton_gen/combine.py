@@ -1,4 +1,4 @@
-"""The combining functions that generated kernels pass to `tl.reduce`. Triton's own max and min skip NaN."""
+"""Helpers for generated kernels: Triton's own max and min skip NaN, and its integer division truncates."""
 # mypy: disallow-untyped-defs=False
 
 import triton
@@ -18,3 +18,11 @@ def minimum(a: tl.tensor, b: tl.tensor):
 @triton.jit
 def multiply(a: tl.tensor, b: tl.tensor):
     return a * b
+
+
+@triton.jit
+def floor_divide(a: tl.tensor, b: tl.tensor):
+    divisor = tl.where(b == 0, 1, b)
+    quotient = a // divisor
+    rest = a - quotient * divisor
+    return tl.where(b == 0, 0, tl.where((rest != 0) & ((rest ^ divisor) < 0), quotient - 1, quotient))

@@ -16,7 +16,7 @@ from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
 from lazyt.triton_gen import combine
-from lazyt.triton_gen.render import Source
+from lazyt.triton_gen.writer import Source
 
 # The interpreter patches Triton's language module, so nothing may compile while it runs.
 TRITON_LOCK = threading.RLock()

@@ -14,7 +14,7 @@ from triton.runtime import interpreter
 
 from lazyt.scalar_ops import OPS
 from lazyt.triton_gen.compiler import TRITON_LOCK, define
-from lazyt.triton_gen.render import Source
+from lazyt.triton_gen.writer import Source
 
 
 def _tensor(data: np.ndarray, dtype: Any, shape: Sequence[int]) -> Any:

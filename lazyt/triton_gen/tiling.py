@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Axis, Symbol, product
 from lazyt.fusion.kernel import Kernel
@@ -30,7 +31,6 @@ class Tiling:
             self._chosen[axis] = 1 if axis.ordered or sets_extent else hints.rounded(axis.bound, self._room(axis))
         self.blocks = {axis: self._chosen[axis] for axis in axes if self._chosen[axis] > 1}
         self.warps = min(16, max(1, max(map(self._tile, self._scopes)) // ELEMENTS_A_WARP))
-        self.is_narrow = self._fits_32_bits()
 
     def _contiguous_axes(self) -> Counter[Axis]:
         """How many of the largest accesses step through memory along each axis."""
@@ -64,7 +64,7 @@ class Tiling:
         """Whether one block covers a serial axis, so that it needs no loop."""
         return axis in self.blocks and self.hints.surely_at_most(axis.bound, self.blocks[axis])
 
-    def _fits_32_bits(self) -> bool:
+    def fits_32_bits(self) -> bool:
         kernel = self.kernel
         extents = [product(axis.bound for axis in scope) for scope in self._scopes]
         known = [s.index * sign for s in kernel.symbols if self.hints.knows(s.index) for sign in (1, -1)]
@@ -79,3 +79,17 @@ class Tiling:
             s for axis in self._contiguous for s in axis.extent.symbols if self.hints.knows(s.index)
         )
         return [symbol for symbol in lengths if self.hints.at_most(symbol.index % 4, 0)]
+
+
+class TilingInAProgram(Tiling):
+    """For a kernel that one program of so many `threads` runs by itself: blocks as large as registers allow."""
+
+    def __init__(self, kernel: Kernel, hints: Hints, threads: int) -> None:
+        rank = max(len(value.axes) for value in kernel.values)
+        large = [value for value in kernel.values if len(value.axes) == rank]
+        words = 64 if len(large) <= 6 else 32 if len(large) <= 60 else 16
+        self._budget = threads * words * 4 // max(4, *(ITEMSIZE[value.dtype] for value in large))
+        super().__init__(kernel, hints)
+
+    def _room(self, axis: Axis) -> int:
+        return max(1, self._budget // max(self._tile(scope) for scope in self._scopes if axis in scope))

@@ -1,0 +1,110 @@
+"""Chooses the loops that are resident: run whole by one thread or GPU program for each tile of their lanes."""
+
+from collections.abc import Sequence
+
+from lazyt import loop
+from lazyt.expr import Op, Variable, walk
+from lazyt.fusion.index import ONE, Index, call, product, total
+from lazyt.fusion.lanes import lane_axes, nodes_within
+from lazyt.fusion.schedule import Target
+from lazyt.fusion.shapes import LoopShapes, Shapes, Tiling
+from lazyt.scalar_ops import OPS
+
+MOST_NODES = 1500  # in one GPU kernel, which takes ever longer to compile
+GPU_TILE = 128  # elements of state for a program, where lanes allow
+CPU_TILE = 2048  # elements of state, which with its temporaries then stays in the L1 cache
+LEAST_CPU_TILE = 16  # elements: a vector
+ROWS_FOR_WEIGHTS = 32  # of a product, to be worth reading weights that no cache holds
+CACHED_WEIGHTS = 2**18
+WORK_FOR_THREADS = 400_000  # additions in the whole loop
+
+Sized = Sequence[tuple[Variable, Shapes]]
+
+
+def resident_loops(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> dict[loop.Body, Tiling]:
+    found = {}
+    for node in walk(outputs):
+        if node.op is Op.LOOP:
+            if (tiling := _tiling(node.attr, shapes.loops[node], target)) is not None:
+                found[node.attr] = tiling
+            else:
+                found |= resident_loops(node.attr.computed, shapes.loops[node].inside, target)
+    return found
+
+
+def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> Tiling | None:
+    inside, hints = sizes.inside, sizes.inside.hints
+    nodes = list(nodes_within(body, inside))
+    if any(node.op is Op.LIBRARY or not all(map(hints.knows, shapes[node])) for node, shapes in nodes):
+        return None  # only the host can call a library, or find memory
+    working = [(node, shapes) for node, shapes in nodes if node.op in _WORKING and node.ndim]
+    ways = []
+    for axes in lane_axes(body, inside) if body.stop is None else ():
+        repeated = total(_elements(node, shapes) for node, shapes in working if node not in axes)
+        if hints.at_most(8 * repeated - total(_elements(*pair) for pair in working), 0):
+            node = next(x for x in body.computed if x in axes)
+            ways.append((axes[node], axes, inside[node][axes[node]]))
+    # Outer axes first, as their tiles are contiguous.
+    tilings = (
+        (_on_gpu if target.resident_work else _on_cpu)(axes, count, working, sizes, target)
+        for _, axes, count in sorted(ways, key=lambda way: way[0])
+    )
+    if not target.resident_work:
+        return next(filter(None, tilings), None)
+    if len(nodes) > MOST_NODES:
+        return None
+    whole = Tiling({}, ONE, ONE) if _fits(working, {}, ONE, target.resident_work, sizes) else None
+    return next(filter(None, tilings), whole)
+
+
+_WORKING = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.MATMUL, Op.CONCAT, Op.PLACE, Op.SCATTER, Op.GATHER})
+
+
+def _elements(node: Variable, shapes: Shapes) -> Index:
+    """That a kernel steps through to make `node`."""
+    if node.op is Op.MATMUL:
+        return shapes.count(node) * shapes[node.operands[0]][-1]
+    return shapes.count(
+        node.operands[node.op is not Op.REDUCE] if node.op in (Op.PLACE, Op.SCATTER, Op.REDUCE) else node
+    )
+
+
+def _fits(working: Sized, axes: dict[Variable, int], lanes: Index, limit: int, sizes: LoopShapes) -> bool:
+    """Whether each operation takes at most `limit` elements for a lane."""
+    counts = {_elements(node, shapes) - limit * (lanes if node in axes else ONE) for node, shapes in working}
+    return all(sizes.inside.hints.at_most(count, 0) for count in counts)
+
+
+def _on_gpu(
+    axes: dict[Variable, int], lanes: Index, working: Sized, sizes: LoopShapes, target: Target
+) -> Tiling | None:
+    if not _fits(working, axes, lanes, target.resident_work, sizes) or sizes.inside.hints.at_most(lanes, 1):
+        return None
+    cut, tile = [pair for pair in working if pair[0] in axes], 1
+    while (
+        _fits(cut, axes, lanes, GPU_TILE // (2 * tile), sizes)
+        and tile < GPU_TILE
+        and not sizes.inside.hints.at_most(lanes, 2 * tile - 1)
+    ):
+        tile *= 2
+    return Tiling(axes, lanes, Index.of(tile))
+
+
+def _on_cpu(
+    axes: dict[Variable, int], lanes: Index, working: Sized, sizes: LoopShapes, target: Target
+) -> Tiling | None:
+    hints, cut = sizes.inside.hints, [pair for pair in working if pair[0] in axes]
+    work = total(_elements(x, shapes) * (OPS[x.attr].cost if x.op is Op.ELEMENTWISE else 1) for x, shapes in cut)
+    if not cut or hints.at_most(work * call("min", sizes.length, WORK_FOR_THREADS), WORK_FOR_THREADS):
+        return None
+    each = max(hints.rounded(product(n for k, n in enumerate(shapes[x]) if k != axes[x]), 2**30) for x, shapes in cut)
+    least, most = max(1, LEAST_CPU_TILE // each), max(1, CPU_TILE // each)
+    weights = total(shapes.count(y) for x, shapes in cut if x.op is Op.MATMUL for y in x.operands if y not in axes)
+    if weights != 0:
+        least = max(least, 1 if hints.at_most(weights, CACHED_WEIGHTS) else ROWS_FOR_WEIGHTS)
+        most = max(most, ROWS_FOR_WEIGHTS * 2)
+    if hints.at_most(lanes, 2 * least - 1):
+        return None
+    workers = hints.choose("min", lanes // least, Index.of(target.workers))
+    tiles = workers * ((lanes + workers * most - 1) // (workers * most))
+    return Tiling(axes, lanes, (lanes + tiles - 1) // tiles)

@@ -1,0 +1,44 @@
+"""Graph-to-graph passes that depend on the call's sizes and on the device."""
+
+from collections.abc import Sequence
+
+from lazyt import loop
+from lazyt.expr import Op, Variable, walk
+from lazyt.fusion.schedule import Target
+from lazyt.fusion.shapes import Shapes
+from lazyt.fusion.tailor.factorise import inlined
+from lazyt.fusion.tailor.motion import with_work_moved_out
+from lazyt.fusion.tailor.parallel_time import in_parallel_blocks
+from lazyt.rewrite.loops import read_in_full
+
+
+def tailor(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> list[Variable]:
+    """`shapes` only surveys: it checks nothing."""
+    whole = read_in_full(outputs)
+    new: dict[Variable, Variable] = {}
+    results: dict[Variable, list[Variable]] = {}
+    for node in walk(outputs):
+        if node.op is Op.RESULT:
+            new[node] = results[node.operands[0]][node.attr]
+            continue
+        new[node] = node.rebuilt([new[operand] for operand in node.operands])
+        if node.op is Op.LIBRARY:
+            shapes.infer([new[node]])
+            new[node] = inlined(new[node], shapes)
+        elif node.op is Op.LOOP:
+            kept = {x.attr for x in whole if x.op is Op.RESULT and x.operands[0] is node}
+            results[node] = _loop_results(new[node], kept, shapes, target)
+    return [new[output] for output in outputs]
+
+
+def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target) -> list[Variable]:
+    shapes.infer([node])
+    inside = shapes.loops[node].inside
+    body = node.attr.transformed(lambda computed: tailor(computed, inside, target))
+    if any(new is not old for new, old in zip(body.computed, node.attr.computed)):
+        node = Variable(Op.LOOP, node.operands, body, node.type, node.name, node.origin)
+        shapes.infer([node])
+    histories = [row for k, row in enumerate(body.outputs, 1 + len(body.carries)) if k in kept]
+    made = in_parallel_blocks(node, shapes, target) or with_work_moved_out(node, histories, shapes, target)
+    steps_taken, finals, stacked = made or loop.results(node)
+    return [steps_taken, *finals, *stacked]

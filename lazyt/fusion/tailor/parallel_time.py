@@ -1,0 +1,2 @@
+def in_parallel_blocks(node, shapes, target):
+    return None
