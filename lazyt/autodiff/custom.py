@@ -5,8 +5,9 @@ from typing import Any
 
 from lazyt import loop
 from lazyt import primitives as prim
-from lazyt.autodiff.products import as_variables, derivative_dtype, direction
-from lazyt.expr import TensorType, Variable, describe, replace
+from lazyt.autodiff.products import as_variables, direction
+from lazyt.dtypes import FLOATS
+from lazyt.expr import Variable, describe, replace
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.elementwise import clip
 
@@ -18,7 +19,9 @@ def custom_gradient(value: Any, inputs: Any, rule: Callable[..., Any]) -> Variab
     reaches anything else that `value` is made from. Forward mode and higher orders follow from the rule.
     """
     value, variables = as_tensor_variable(value), as_variables(inputs, "the inputs of custom_gradient")
-    cotangent = TensorType(derivative_dtype(value), value.broadcastable)()
+    if value.dtype not in FLOATS:
+        raise TypeError(f"only a float can have a custom gradient, but {describe(value)} is {value.dtype}: cast it")
+    cotangent = value.type.strong()()
     parameters = [cotangent, *(x.type(x.name) for x in [value, *variables])]
     returned = rule(*parameters)
     listed = list(returned) if isinstance(returned, list | tuple) else [returned]
