@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lazyt import branches
 from lazyt import primitives as prim
@@ -12,6 +12,8 @@ from lazyt.autodiff.rules import MOVES, RULES, fit
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable
 from lazyt.scalar_ops import apply
+
+Key = TypeVar("Key")
 
 _FACTOR_FREE = frozenset({"add", "subtract", "negative", "cast", "where", "maximum", "minimum"})
 
@@ -40,39 +42,47 @@ def backpropagate(
     outputs = [node for node, _ in seeds]
     routes = Routes(outputs, wrt, blocked, settled)
     # The cotangent of a node on one side of an `ifelse` is only ever evaluated on that side.
-    guards = branches.guards(outputs, routes.order, routes.edges)
-    cotangents: dict[Variable, Cotangent] = {}
-    by_result: dict[Variable, dict[int, Variable]] = defaultdict(dict)
+    guards = branches.alternatives(outputs, routes.order, routes.edges)
+    cotangents: dict[tuple[Variable, branches.Guard], Cotangent] = {}
+    by_result: dict[tuple[Variable, branches.Guard], dict[int, Variable]] = defaultdict(dict)
+
+    def places(nodes: Iterable[Variable]) -> list[tuple[Variable, branches.Guard]]:
+        return [(node, guard) for node in nodes for guard in guards.get(node, branches.ALWAYS)]
 
     def receive(node: Variable, new: Cotangent, guard: branches.Guard = ()) -> None:
         value = prim.cast(new.value, node.dtype) if node.dtype in FLOATS else new.value
         new = Cotangent(fit(value, node), None if new.mask is None else _fit_mask(new.mask, node))
-        new = _leaving(guard, guards.get(node, ()), node, new)
-        cotangents[node] = _added(cotangents[node], new) if node in cotangents else new
+        home = branches.implied(guards.get(node, branches.ALWAYS), guard)
+        new = _leaving(guard, home, node, new)
+        cotangents[node, home] = _added(cotangents[node, home], new) if (node, home) in cotangents else new
 
     for node, seed in seeds:
         receive(node, Cotangent(seed))
-    for node in reversed(routes.order):
-        operands, guard = routes.edges(node), guards.get(node, ())
+    for node, guard in places(reversed(routes.order)):
+        operands, incoming = routes.edges(node), cotangents.get((node, guard))
         if not any(operand in routes.active for operand in operands):
             continue
         passed: Sequence[Cotangent | None] = ()
-        if node in by_result:
-            pulled = loops.pull_back(node, by_result[node], [x in routes.active for x in operands], backpropagate)
+        if (node, guard) in by_result:
+            wanted = [x in routes.active for x in operands]
+            pulled = loops.pull_back(node, by_result[node, guard], wanted, backpropagate)
             passed = [Cotangent(pulled[k]) if k in pulled else None for k in range(len(operands))]
-        elif node not in cotangents:
+        elif incoming is None:
             continue
         elif node in routes.shortcuts:
-            passed = [cotangents[node]]
+            passed = [incoming]
         elif node.op is Op.RESULT:
-            whole = _leaving(guard, guards.get(operands[0], ()), node, cotangents[node])
-            _accumulate(by_result[operands[0]], node.attr, whole.value)
+            _accumulate(by_result[operands[0], guard], node.attr, incoming.value)
         else:
-            passed = _pull_back(node, cotangents[node])
+            passed = _pull_back(node, incoming)
         for position, (operand, cotangent) in enumerate(zip(operands, passed)):
             if cotangent is not None and operand in routes.active and operand not in settled:
                 receive(operand, cotangent, branches.passed_on(node, position, guard))
-    return {x: _leaving(guards.get(x, ()), (), x, cotangents[x]).value for x in wrt if x in cotangents}
+    totals: dict[Variable, Variable] = {}
+    for x, guard in places(dict.fromkeys(wrt)):
+        if (x, guard) in cotangents:
+            _accumulate(totals, x, _leaving(guard, (), x, cotangents[x, guard]).value)
+    return totals
 
 
 def _leaving(guard: branches.Guard, staying: branches.Guard, node: Variable, cotangent: Cotangent) -> Cotangent:
@@ -88,7 +98,7 @@ def _leaving(guard: branches.Guard, staying: branches.Guard, node: Variable, cot
     )
 
 
-def _accumulate(totals: dict[int, Variable], key: int, value: Variable) -> None:
+def _accumulate(totals: dict[Key, Variable], key: Key, value: Variable) -> None:
     totals[key] = totals[key] + value if key in totals else value
 
 

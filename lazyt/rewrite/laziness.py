@@ -13,18 +13,23 @@ MOST_EAGER_SCALARS = 32  # a side with so few operations, none of which can fail
 
 def defer_branches(outputs: Sequence[Variable]) -> list[Variable]:
     """This comes last, as other passes would hoist everything out of such a loop."""
+    return _deferred(branches.unshared(outputs))  # only once, or the copies of nested sides would multiply
+
+
+def _deferred(outputs: Sequence[Variable]) -> list[Variable]:
     order = walk(outputs)
-    guards = branches.guards(outputs, order, lambda node: node.operands)
+    guards = {node for node, guard in branches.guards(outputs, order, lambda node: node.operands).items() if guard}
     depth: dict[Variable, int] = {}
     # Choices on one condition, with equally many others upstream, are independent and can share their loops.
     choices: dict[tuple[Variable, int], list[Variable]] = defaultdict(list)
     for node in order:
-        depth[node] = max((depth[x] for x in node.operands), default=0) + (node.op is Op.IFELSE)
-        if node.op is Op.IFELSE and node not in guards:
+        is_outermost = node.op is Op.IFELSE and node not in guards
+        depth[node] = max((depth[x] for x in node.operands), default=0) + is_outermost
+        if is_outermost:
             choices[node.operands[2], depth[node]].append(node)
 
     new: dict[Variable, Variable] = {}
-    for node in sorted(order, key=lambda node: (depth[node], node.op is not Op.IFELSE)):
+    for node in sorted(order, key=lambda node: (depth[node], node.op is not Op.IFELSE or node in guards)):
         if node in new or (node in guards and node.operands):
             continue
         if node.op is Op.IFELSE:
@@ -53,7 +58,7 @@ def _side(values: Sequence[Variable], is_taken: Variable, eager: dict[Variable, 
     if len(own) <= MOST_EAGER_SCALARS and all(map(_is_trivial, own)):
         return replace(values, outside)
     constants = {node: node.type(node.name) for node in outside}
-    rows = tuple(defer_branches(replace(values, constants)))
+    rows = tuple(_deferred(replace(values, constants)))
     every = frozenset(range(len(rows)))
     body = loop.Body(prim.SIZE_TYPE("step"), tuple(constants.values()), (), (), (), rows, None, None, every)
     operands = [prim.cast(is_taken, "int64"), *outside.values()]
