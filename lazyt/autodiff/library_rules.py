@@ -52,10 +52,14 @@ def _inverse_transposed(a: Variable) -> Variable:
 
 def _det(node: Variable, g: Arrays, det: Arrays, a: Variable) -> list[Variable]:
     """The cofactors. A singular matrix has them too, though it has no inverse to get them from."""
-    u, s, vh = call("svd", a)
-    others = _where(apply("equal", diagonal_offsets(a), 0), 1, s[..., None, :]).prod(-1)
-    sign = call("det", prim.matmul(u, vh))[0]
-    by_svd = prim.like(sign[..., None, None] * prim.matmul(u * others[..., None, :], vh), a)
+    u, _, vh = map(prim.stop_gradient, call("svd", a))
+    # In these fixed bases the matrix is diagonal, which gives its cofactors and their first derivatives.
+    turned = prim.matmul(prim.matmul(u.mT, a), vh.mT)
+    is_diagonal = apply("equal", diagonal_offsets(a), 0)
+    values = _where(is_diagonal, turned).sum(-1)[..., None, None, :]
+    others = _where(is_diagonal[..., None, :] | is_diagonal[..., None, :, :], 1, values).prod(-1)
+    sign = call("det", prim.matmul(u, vh))[0][..., None, None]
+    by_svd = prim.like(sign * prim.matmul(prim.matmul(u, others * _where(is_diagonal, 1, -turned.mT)), vh), a)
     by_inverse = prim.like(det[0][..., None, None] * _inverse_transposed(a), a)
     return [g[0][..., None, None] * prim.ifelse(apply("equal", det[0], 0).any(), by_svd, by_inverse)]
 
@@ -72,7 +76,10 @@ def _leading(node: Variable, g: Variable, factor: Variable, count: Variable) -> 
     if node.attr.name not in ("full_svd", "full_qr"):
         return g, factor
     message = f"the extra columns of {node.attr.name} at {location(node)} have no derivative: ask for the reduced form"
-    return prim.checked(g[..., :count], abs(g[..., count:]) > 0, ValueError, message), factor[..., :count]
+    first, rest, by_rest = factor[..., :count], factor[..., count:], g[..., count:]
+    # Zero whenever the check passes. It makes forward mode turn the rest so as to stay orthogonal to the first.
+    turn = prim.matmul(rest, prim.matmul(by_rest.mT, first))
+    return prim.checked(g[..., :count] - turn, abs(by_rest) > 0, ValueError, message), first
 
 
 def _svd(node: Variable, g: Arrays, factors: Arrays, a: Variable) -> list[Variable]:

@@ -65,6 +65,12 @@ def _dimshuffle(node: Variable, g: Variable) -> list[Variable]:
     return [prim.dimshuffle(g, [order.index(k) if k in order else None for k in range(node.operands[0].ndim)])]
 
 
+def _pattern(node: Variable, g: Variable) -> list[Variable]:
+    """Where a value fails its checks, so does its gradient."""
+    checks = node.operands[1:]
+    return [Variable(Op.PATTERN, (g, *checks), None, g.type) if checks else g]
+
+
 def _slice(node: Variable, g: Variable) -> list[Variable]:
     return [prim.place(prim.filled_like(node.operands[0], 0, g.dtype), g, prim.spans_of(node), "add")]
 
@@ -132,7 +138,7 @@ def _custom(node: Variable, g: Variable) -> list[Variable | None]:
 RULES: dict[Op, Rule] = {
     Op.ELEMENTWISE: _elementwise,
     Op.DIMSHUFFLE: _dimshuffle,
-    Op.PATTERN: lambda node, g: [g],
+    Op.PATTERN: _pattern,
     Op.BROADCAST: lambda node, g: [g],
     Op.RESHAPE: lambda node, g: [prim.reshape(g, prim.sizes(node.operands[0]))],
     Op.SLICE: _slice,

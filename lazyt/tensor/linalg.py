@@ -152,17 +152,21 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
         result = _vector_norm(_vector_norm(x, 1, (summed,)), ord * math.inf, (compared,))
     elif len(axes) == 2 and ord in (2, -2, "nuc"):
         values = svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
-        result = expand_dims(values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1], list(axes))
+        total = _vector_norm(values, 1 if ord == "nuc" else ord * math.inf, (values.ndim - 1,))
+        result = expand_dims(total[..., 0], list(axes))
     else:
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes of {describe(x)}")
     return result if keepdims else prim.dimshuffle(result, prim.other_axes(x, axes))
 
 
 def _vector_norm(x: Variable, order: float, axes: tuple[int, ...]) -> Variable:
-    if math.isinf(order):
-        return (abs(x).max if order > 0 else abs(x).min)(axes, keepdims=True)
+    if order == math.inf:  # unlike `max`, this gives zero over an empty axis
+        return ew.maximum(prim.reduce(abs(x), prim.Reduction("max", tuple(sorted(axes)), x.dtype), *x.type.element), 0)
+    if order == -math.inf:
+        return abs(x).min(axes, keepdims=True)
     if order in (0, 1):
         return (abs(x) if order else ew.cast(ew.not_equal(x, 0), x.dtype)).sum(axes, keepdims=True)
-    total = (x * x if order == 2 else abs(x) ** order).sum(axes, keepdims=True)
+    powers = x * x if order == 2 else abs(x) ** order
+    total = (ew.where(ew.equal(x, 0), 0, powers) if 0 < order < 1 else powers).sum(axes, keepdims=True)
     root = ew.sqrt(total) if order == 2 else total ** (1 / order)
     return ew.where(ew.equal(total, 0), 0, root) if order > 0 else root
