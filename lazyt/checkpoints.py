@@ -6,6 +6,7 @@ from lazyt import loop
 from lazyt import primitives as prim
 from lazyt.expr import Variable
 from lazyt.scalar_ops import apply
+from lazyt.tensor.indexing import Subtensor, subtensor
 
 
 class Checkpointed(Variable):
@@ -19,7 +20,22 @@ class Checkpointed(Variable):
 
     def __getitem__(self, key: Any) -> Variable:
         first = key[0] if isinstance(key, tuple) and key else key
-        return self.ends[key] if type(first) is int and first == -1 else super().__getitem__(key)
+        picked = subtensor(self, key)
+        if type(first) is not int or first != -1:
+            return picked
+        assert isinstance(picked, Subtensor)
+        parameters = tuple(x.type() for x in (picked, picked, picked, self))
+        last = prim.custom(self.ends[key], _LastRow(parameters, parameters[:1]), [picked, self])
+        return Subtensor(last, picked.selection)
+
+
+class _LastRow(prim.GradientRule):
+    """Of a value that is read from the ends of the runs, and stands for a part of the history."""
+
+
+def stands_for_part_of(node: Variable) -> Variable | None:
+    """If `node` is `history[-1]`, that history. Its first operand is the value without it, its second that with it."""
+    return node.operands[2] if isinstance(node.attr, _LastRow) else None
 
 
 def checkpointed(node: Variable, interval: int) -> tuple[list[Variable], list[Variable]]:

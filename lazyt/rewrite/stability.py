@@ -13,6 +13,7 @@ from lazyt.expr import Op, Variable, is_operation
 from lazyt.scalar_ops import apply
 
 DEEPEST = 4  # patterns within patterns, as in log(1 - 1 / (1 + exp(-x)))
+MOST_TERMS = 8  # of exp(a) + exp(b) + ...
 _PICKS = frozenset({Op.DIMSHUFFLE, Op.PATTERN, Op.RESHAPE, Op.SLICE, Op.GATHER})
 
 Look = Callable[[Variable], Variable]
@@ -24,10 +25,26 @@ def stable_form(node: Variable, depth: int = DEEPEST) -> Variable | None:
 
     def look(x: Variable) -> Variable:
         better = stable_form(x, depth - 1)
-        return x if better is None else better
+        return _picked_first(x, look) if better is None else better
 
     found = _PATTERNS[node.attr](look, *node.operands)
     return found if found is not None and found.broadcastable == node.broadcastable else None
+
+
+def _picked_first(x: Variable, look: Look = lambda x: x) -> Variable:
+    """exp(y[key]) for exp(y)[key], and likewise for sigmoid; any other `x` as it is."""
+    picks, whole = list[Variable](), x
+    while whole.op in _PICKS and len(picks) < DEEPEST:
+        picks.append(whole)
+        whole = whole.operands[0]
+    if not picks or whole.op is not Op.ELEMENTWISE:
+        return x
+    if not (is_operation(whole := look(whole), "exp") or is_operation(whole, "sigmoid")):
+        return x
+    argument = whole.operands[0]
+    for pick in reversed(picks):
+        argument = pick.rebuilt([argument, *pick.operands[1:]])
+    return apply(whole.attr, argument)
 
 
 def shifted(x: Variable, axes: Sequence[int]) -> tuple[Variable, Variable]:
@@ -38,9 +55,9 @@ def shifted(x: Variable, axes: Sequence[int]) -> tuple[Variable, Variable]:
 
 
 def _number(x: Variable) -> float | None:
-    while is_operation(x, "cast") and x.dtype in FLOATS:
+    while (is_operation(x, "cast") and x.dtype in FLOATS) or x.op in (Op.BROADCAST, Op.DIMSHUFFLE):
         x = x.operands[0]
-    return prim.known_value(x) if all(x.broadcastable) else None
+    return prim.known_value(x)
 
 
 def _same(x: Variable, y: Variable, depth: int = DEEPEST) -> bool:
@@ -75,8 +92,8 @@ def _unviewed(x: Variable) -> tuple[Variable, list[int | None]]:
 def _sum_of_exps(x: Variable) -> tuple[Variable, Variable, list[int | None]] | None:
     """The exponents, the reduction, and how `x` arranges its axes."""
     total, order = _unviewed(x)
-    if is_operation(total, "sum") and is_operation(total.operands[0], "exp"):
-        return total.operands[0].operands[0], total, order
+    if is_operation(total, "sum") and is_operation(powers := _picked_first(total.operands[0]), "exp"):
+        return powers.operands[0], total, order
     return None
 
 
@@ -109,13 +126,28 @@ def _log(look: Look, x: Variable) -> Variable | None:
         return found
     if (y := _less_one(x)) is not None:
         return apply("log1p", y)
-    if is_operation(x, "add") and all(is_operation(y, "exp") for y in x.operands):
-        return apply("logaddexp", *(y.operands[0] for y in x.operands))
+    return None if is_operation(x, "exp") else _log_of_exps(x)
+
+
+def _log_of_exps(x: Variable, depth: int = MOST_TERMS) -> Variable | None:
+    """The logarithm of a sum or a mean of exponentials."""
+    if is_operation(x, "exp"):
+        return x.operands[0]
+    if is_operation(x, "add") and depth:
+        terms = [term for y in x.operands if (term := _log_of_exps(_picked_first(y), depth - 1)) is not None]
+        return apply("logaddexp", *terms) if len(terms) == 2 else None
+    if is_operation(x, "divide") and _is_count(x.operands[1]) and _sum_of_exps(x.operands[0]):
+        logarithm = _log_of_exps(x.operands[0])
+        return None if logarithm is None else logarithm - apply("log", x.operands[1])
     if (summed := _sum_of_exps(x)) and _shift_of(*summed[:2]) is None:
         exponents, total, order = summed
         exponents, top = shifted(exponents, total.attr.axes)
         return prim.dimshuffle(top + apply("log", _resummed(total, exponents)[1]), order)
     return None
+
+
+def _is_count(x: Variable) -> bool:
+    return _number(x) is not None or (is_operation(x, "cast") and x.operands[0].dtype not in FLOATS)
 
 
 def _log_of_probabilities(look: Look, x: Variable, depth: int = DEEPEST) -> Variable | None:
@@ -130,8 +162,8 @@ def _log_of_probabilities(look: Look, x: Variable, depth: int = DEEPEST) -> Vari
 
 
 def _log1p(look: Look, x: Variable) -> Variable | None:
-    if is_operation(x, "exp"):
-        return apply("softplus", x.operands[0])
+    if is_operation(power := _picked_first(x), "exp"):
+        return apply("softplus", power.operands[0])
     if is_operation(x, "negative") and is_operation(y := look(x.operands[0]), "sigmoid"):
         return -apply("softplus", y.operands[0])
     return None
@@ -141,6 +173,9 @@ def _divide(look: Look, x: Variable, y: Variable) -> Variable | None:
     if (power := _less_one(y)) is not None and is_operation(power, "exp"):
         if _same(x, power):
             return apply("sigmoid", power.operands[0])
+        for factor, rest in (x.operands, x.operands[::-1]) if is_operation(x, "multiply") else ():
+            if _same(factor, power):
+                return rest * apply("sigmoid", power.operands[0])
         sigmoid = apply("sigmoid", -power.operands[0])
         return sigmoid if _number(x) == 1 else x * sigmoid
     if (softmax := _softmax_parts(x, y)) and _shift_of(*softmax) is None:
@@ -159,6 +194,15 @@ def _subtract(look: Look, x: Variable, y: Variable) -> Variable | None:
     return 0 - apply("expm1", y.operands[0]) if is_operation(y, "exp") else None
 
 
+def _add(look: Look, x: Variable, y: Variable) -> Variable | None:
+    for number, term in ((x, y), (y, x)):
+        if _number(number) == -1 and is_operation(term, "exp"):
+            return apply("expm1", term.operands[0])
+        if _number(number) == 1 and is_operation(term, "negative"):
+            return _subtract(look, number, term.operands[0])
+    return None
+
+
 def _power(look: Look, x: Variable, y: Variable) -> Variable | None:
     return _divide(look, prim.constant(1, x.dtype), x) if _number(y) == -1 else None
 
@@ -167,6 +211,7 @@ _PATTERNS: dict[str, Callable[..., Variable | None]] = {
     "log": _log,
     "log1p": _log1p,
     "divide": _divide,
+    "add": _add,
     "subtract": _subtract,
     "power": _power,
 }

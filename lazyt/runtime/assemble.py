@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from lazyt.checkpoints import stands_for_part_of
 from lazyt.errors import MissingInputError, UnusedInputError
 from lazyt.expr import Op, Variable, describe, replace, walk
 from lazyt.fusion.planner import Graph
@@ -33,6 +34,8 @@ def assemble(
 
     declared = set(placeholders.values())
     for node in walk([*outputs, *new_values.values()]):
+        if (history := stands_for_part_of(node)) in substitutions or history in placeholders:
+            substitutions.setdefault(node, replace([node.operands[1]], substitutions)[0])
         if node.op is Op.BROADCAST and "unchecked" in node.__dict__ and _missing(walk(substituted([node])), declared):
             substitutions[node] = replace([node.__dict__["unchecked"]], substitutions)[0]
 
