@@ -1,0 +1,98 @@
+"""What is fused, as `explain` reports it, and plans that stay right when sizes change."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from test_derivatives import assert_all_close, cpu  # noqa: F401
+
+import lazyt
+import lazyt.tensor as T
+
+on_cpu = pytest.mark.usefixtures("cpu")
+
+
+def chain(np, x, w):
+    return np.tanh(x * w + 1) * np.exp(-x * x)
+
+
+def softmax(np, x, w):
+    weights = np.exp(x * w - (x * w).max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def layer_norm(np, x, w):
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * w + w
+
+
+def normal(*shape, dtype="float32"):
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+@on_cpu
+@pytest.mark.parametrize("target", [None, "sm_90"])
+@pytest.mark.parametrize("build", [chain, softmax, layer_norm])
+def test_one_kernel_that_moves_each_array_once(build, target):
+    x, w, data = T.fmatrix("x"), T.fvector("w"), normal(512, 1000)
+    plan = lazyt.function([x, w], build(T, x, w)).explain(data, data[0], target=target)
+    (kernel,) = plan.kernels
+    assert plan.launches == 1 and "1 kernel, 1 launch" in str(plan)
+    assert plan.bytes_moved == kernel.bytes_moved == 2 * data.nbytes + data[0].nbytes
+    if target:
+        assert "tl.store" in kernel.source and 0 < kernel.registers <= 255 and kernel.spill_bytes == 0
+    else:
+        assert "define" in kernel.source and kernel.registers is None and kernel.spill_bytes is None
+
+
+def test_explain_runs_nothing(device):
+    total, i = lazyt.shared(np.zeros(3)), T.lvector("i")
+    f = lazyt.function([i], total[i], updates={total: total + 1})
+    assert f.explain([7]).launches >= 1
+    assert not total.get_value().any()
+    with pytest.raises(ValueError, match="sm_90"):
+        f.explain([0], target="gpu")
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_matrix_products(dtype):
+    a, b, c, d = (T.tensor(dtype, [False] * 3) for _ in range(4))
+
+    def products(a, b, c, d):
+        return [a @ b, c.mT @ b, a @ d.mT, c[0].T @ d.mT, a @ b[0], a[0, ::-1] @ b[1, :, ::2], a[0] @ b[0].sum(1)]
+
+    f = lazyt.function([a, b, c, d], products(a, b, c, d))
+    for m, k, n in [
+        (67, 129, 35),
+        (1, 1, 1),
+        (5, 3, 7),
+        (1, 300, 65),
+        (131, 1, 17),
+        (3, 0, 2),
+        (0, 4, 3),
+        (33, 517, 1),
+    ]:
+        arrays = [normal(2, *shape, dtype=dtype) for shape in [(m, k), (k, n), (k, m), (n, k)]]
+        want = products(*(x.astype("float64") for x in arrays))
+        assert_all_close(f(*arrays), want, 0, 4 * np.finfo(dtype).eps * (k + 1) * (n + 1) ** 0.5)
+
+
+def test_sizes_that_change_class(device):
+    def outputs(np, x, w):
+        return [chain(np, x, w), x.sum(0), (x * x).sum(), x @ w]
+
+    x, w = T.dmatrix("x"), T.dvector("w")
+    f = lazyt.function([x, w], outputs(T, x, w))
+    shapes = [(3, 4), (0, 4), (1, 1), (70, 130), (2, 0)]
+    for shape in shapes + [(2, 70_001), (70_001, 2), (600, 700), (3, 4)] * (device != "interpret"):
+        data = normal(*shape, dtype="float64"), normal(shape[1], dtype="float64")
+        assert_all_close(f(*data), outputs(np, *data), atol=1e-10)
+
+
+@on_cpu
+@pytest.mark.parametrize("build", [softmax, layer_norm])
+def test_rows_of_any_length(build):
+    x, w = T.dmatrix("x"), T.dvector("w")
+    f = lazyt.function([x, w], build(T, x, w))
+    for shape in [(40, 1000), (0, 3), (1, 1), (5, 2), (2, 100_003), (40, 1000)]:
+        data = normal(*shape, dtype="float64"), normal(shape[1], dtype="float64")
+        assert_allclose(f(*data), build(np, *data), 1e-10, 1e-12)
