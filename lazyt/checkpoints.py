@@ -1,5 +1,6 @@
 """A loop as two nested ones, so that its gradient stores one state for each run of steps and recomputes the rest."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyt import loop
@@ -38,22 +39,23 @@ def stands_for_part_of(node: Variable) -> Variable | None:
     return node.operands[2] if isinstance(node.attr, _LastRow) else None
 
 
-def checkpointed(node: Variable, interval: int) -> tuple[list[Variable], list[Variable]]:
-    """The final carries and the histories of the loop `node`, computed in runs of `interval` steps."""
+def checkpointed(
+    node: Variable, interval: int, run: Callable[[Sequence[Variable], Variable], loop.Results] | None = None
+) -> tuple[list[Variable], list[Variable]]:
+    """The final carries and the histories of the loop `node`, computed in runs of `interval` steps.
+
+    `run(operands, first step)` may give the results of one run in another way.
+    """
     body, outer, length = node.attr, loop.outer_values(node), node.operands[0]
     runs = loop.LoopBuilder((length + interval - 1) // interval)
     states = [runs.carry(outer[x], x.name) for x in body.carries]
     done, start = runs.carry(prim.fixed_size(0)), runs.step * interval
 
-    steps = loop.LoopBuilder(apply("minimum", length - start, interval))
-    windows = [prim.take_spans(outer[x], [prim.run(0, start, steps.length)]) for x in body.items]
-    opened = steps.adopt(body, [length, *(outer[x] for x in body.constants), *states, *windows])
-    opened[body.step] = start + steps.step
-    stops = [] if body.stop is None else [body.stop]
-    if stops:
-        steps.carry(prim.constant(False, "bool"))
-    inner = steps.close([*body.next_carries, *stops], body.outputs, body.stop, origin=node.origin, opened=opened)
-    taken, finals, histories = loop.results(inner)
+    count = apply("minimum", length - start, interval)
+    windows = [prim.take_spans(outer[x], [prim.run(0, start, count)]) for x in body.items]
+    operands = [count, *(outer[x] for x in body.constants), *states, *windows]
+    taken, finals, histories = run(operands, start) if run else _one_run(node, operands, start)
+    stops = body.stop is not None
 
     recurrent = dict(zip(body.next_carries, finals))
     ends = [recurrent[row] if row in recurrent else history[-1] for row, history in zip(body.outputs, histories)]
@@ -74,3 +76,15 @@ def checkpointed(node: Variable, interval: int) -> tuple[list[Variable], list[Va
         span = prim.run(0, prim.fixed_size(0), total if stops else length)
         made.append(Checkpointed(prim.take_spans(rows, [span]), last_rows))
     return finals, made
+
+
+def _one_run(node: Variable, operands: Sequence[Variable], start: Variable) -> loop.Results:
+    """With `until`, an extra last carry says whether it has held."""
+    body, steps = node.attr, loop.LoopBuilder(operands[0])
+    opened = steps.adopt(body, operands) | {body.step: start + steps.step}
+    stops = [] if body.stop is None else [body.stop]
+    if stops:
+        steps.carry(prim.constant(False, "bool"))
+    return loop.results(
+        steps.close([*body.next_carries, *stops], body.outputs, body.stop, origin=node.origin, opened=opened)
+    )

@@ -51,7 +51,7 @@ class Block:
         self.views = dict(views)
         self.given = {view.buffer for view in views.values()} | {buffer for _, buffer in copied}
         copied = [(node, buffer) for node, buffer in copied if node not in views or views[node].buffer is not buffer]
-        self.written = {}
+        self.written: dict[Variable, View] = {}
         for node, view in written:
             parts = [(x, view.moved(axis, start)) for x, axis, start in pieces_of(node, shapes) or ()]
             self.written |= {prim.identity(x): part for x, part in parts or [(node, view)]}

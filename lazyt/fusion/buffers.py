@@ -20,6 +20,8 @@ from lazyt.fusion.schedule import (
 )
 from lazyt.fusion.transforms import Substitution
 
+MOST_IDLE_ELEMENTS = 2**24  # in a buffer that is allocated though its steps may never run
+
 
 def remove_copies(
     steps: list[Step], program: Program, given: Collection[Buffer], results: Collection[Buffer]
@@ -111,7 +113,7 @@ def allocate(program: Program) -> None:
     handed_back = {result.buffer for result in program.results}
     free: dict[tuple[str, Index], list[int]] = defaultdict(list)
 
-    def place(steps: Sequence[Step]) -> list[Step]:
+    def place(steps: Sequence[Step], may_be_skipped: bool) -> list[Step]:
         last_use = {buffer: k for k, step in enumerate(steps) for buffer in touched_buffers(step)}
         expiring: dict[int, list[Buffer]] = defaultdict(list)
         new_steps: list[Step] = []
@@ -119,17 +121,19 @@ def allocate(program: Program) -> None:
             placed.update(step.private if isinstance(step, Resident) else ())
             for buffer in dict.fromkeys(b for b in own_buffers(step) if b not in placed):
                 placed.add(buffer)
-                if program.hints.knows(buffer.count) and buffer not in handed_back:
+                is_known = program.hints.knows(buffer.count) and buffer not in handed_back
+                if is_known and (not may_be_skipped or program.hints.at_most(buffer.count, MOST_IDLE_ELEMENTS)):
                     spare = free[buffer.dtype, buffer.count]
                     program.slots[buffer] = spare.pop() if spare else len(program.slots)
                     expiring[last_use[buffer]].append(buffer)
                 elif not buffer.grows:
                     new_steps.append(Reserve(buffer, buffer.count))
-            new_steps.append(
-                dataclasses.replace(step, body=place(step.body)) if isinstance(step, Loop | Resident) else step
-            )
+            if isinstance(step, Loop):
+                is_optional = may_be_skipped or not program.hints.surely_at_most(1 - step.length, 0)
+                step = dataclasses.replace(step, body=place(step.body, is_optional))
+            new_steps.append(step)
             for buffer in expiring[k]:
                 free[buffer.dtype, buffer.count].append(program.slots[buffer])
         return new_steps
 
-    program.steps = place(program.steps)
+    program.steps = place(program.steps, False)

@@ -10,7 +10,7 @@ from lazyt.fusion.transforms import Substitution, copy_kernel, tidy
 
 
 def put_on_a_clock(loop: Loop, hints: Hints, chunk: int) -> list[Step]:
-    """Change `loop` if it is long enough and needs nothing from the device within a step. Gives what must precede it."""
+    """Change `loop`, if it is long and its steps read nothing back to the host. Gives what must precede it."""
     if not all(isinstance(step, Launch | Matmul | Copy | Check | Reserve | Verify) for step in loop.body):
         return []
     # A product runs even in the steps after a stop, so it must not write the state.

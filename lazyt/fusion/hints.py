@@ -61,6 +61,9 @@ class Hints:
         self._guard(index, value := self.peek(index), value)
         return value
 
+    def known_if_tiny(self, size: Index) -> Index:
+        return Index.of(self.exactly(size)) if self.at_most(size, TINY) else size
+
     def rounded(self, index: Index, cap: int, base: int = 2) -> int:
         """The least power of `base` that reaches `index`, or `cap` if that is less."""
         power = 1

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 
 def launches(kernel: Kernel, hints: Hints, target: Target, checks_indices: bool = False) -> list[Step]:
     # Inside one GPU program, kernels that keep their axes can pass arrays on in registers.
-    kernel = tidy(kernel, hints, collapse=target.calls_matmul)
+    kernel = tidy(kernel, hints, collapse=not target.is_one_program, unroll=target.unrolls)
     return [Launch(kernel, checks_indices)] if kernel.stores else []
 
 
 def loop_steps(block: Block, node: Variable) -> list[Step]:
     body, outer, sizes, hints = node.attr, loop.outer_values(node), block.shapes.loops[node], block.hints
     inside, step, tiling = sizes.inside, sizes.counter.index, sizes.tiling
-    target = block.target.within_a_tile if tiling else block.target
+    target = block.target.within_a_tile(tiling.unrolls) if tiling else block.target
     tile, axes = Symbol("tile", (ZERO, ZERO)), tiling.axes if tiling else {}
 
     def in_tile(x: Variable, view: View) -> View:
@@ -53,7 +53,7 @@ def loop_steps(block: Block, node: Variable) -> list[Step]:
     entering: list[Step] = []
     leaving: list[Step] = []
     for x, final in zip(body.carries, results):
-        if axes:  # tiles may overlap, so each works on a copy
+        if tiling and x in tiling.private:
             views[x], initial = View.whole(Buffer(x.dtype, inside.count(x)), inside[x]), block.strided(outer[x])
             entering += copy(views[x], in_tile(x, initial), x)
             leaving += copy(in_tile(x, final), views[x], x)
@@ -77,7 +77,7 @@ def loop_steps(block: Block, node: Variable) -> list[Step]:
         [(body.stop, stop)] if stop else []
     )
     inner = block.nested(inside, target, views, copied, written) + ([Verify()] if stop else [])
-    if not target.calls_matmul:  # the whole loop is one kernel
+    if target.is_one_program:
         inner = [part for inner_step in inner for part in _without_the_host(inner_step, block.program)]
     state = [*(view.buffer for view in results), *(buffer for _, buffer in copied)]
     whole = Loop(sizes.counter, sizes.length, inner, list(dict.fromkeys(state)), stop, sizes.steps_taken)

@@ -71,16 +71,16 @@ class _Nester:
                 number = last if loops[0] in self.grid else max(wave[x] for x in store.inputs) + 1
                 pass_at(number, loops[0])[1].append((store, loops[1:]))
 
-        known, statements = set(known), list[Statement]()
+        known, statements, deeper = set(known), list[Statement](), list[Value]()
         earlier: dict[Axis, dict[Value, Pass]] = defaultdict(dict)
         for number in range(last + 1):
             for loop, inner_stores in passes[number].values():
-                self._fill(loop, inner_stores, bound, known, earlier[loop.axis])
+                deeper += self._fill(loop, inner_stores, bound, known, earlier[loop.axis])
                 statements.append(loop)
                 known.update(loop.reductions)
             statements += plain[number]
             known.update(plain[number])
-        return statements + [store for store, loops in stores if not loops], used
+        return statements + [store for store, loops in stores if not loops], list(dict.fromkeys(used + deeper))
 
     def _fill(
         self,
@@ -89,7 +89,7 @@ class _Nester:
         bound: frozenset[Axis],
         known: set[Value],
         earlier: dict[Value, Pass],
-    ) -> None:
+    ) -> list[Value]:
         if loop.axis in bound:
             known = {value for value in known if loop.axis not in value.axes}
         operands = [reduction.operands[0] for reduction in loop.reductions]
@@ -102,3 +102,4 @@ class _Nester:
             for made in statement.reductions if isinstance(statement, Pass) else [statement]:
                 if isinstance(made, Value) and self.may_keep(loop.axis, made):
                     earlier[made] = loop
+        return used

@@ -1,8 +1,10 @@
 """Chooses the loops that are resident: run whole by one thread or GPU program for each tile of their lanes."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from lazyt import loop
+from lazyt.dtypes import ITEMSIZE
 from lazyt.expr import Op, Variable, walk
 from lazyt.fusion.index import ONE, Index, call, product, total
 from lazyt.fusion.lanes import lane_axes, nodes_within
@@ -11,6 +13,7 @@ from lazyt.fusion.shapes import LoopShapes, Shapes, Tiling
 from lazyt.scalar_ops import OPS
 
 MOST_NODES = 1500  # in one GPU kernel, which takes ever longer to compile
+MOST_UNROLLED_WORDS = 48
 GPU_TILE = 128  # elements of state for a program, where lanes allow
 CPU_TILE = 2048  # elements of state, which with its temporaries then stays in the L1 cache
 LEAST_CPU_TILE = 16  # elements: a vector
@@ -26,10 +29,17 @@ def resident_loops(outputs: Sequence[Variable], shapes: Shapes, target: Target) 
     for node in walk(outputs):
         if node.op is Op.LOOP:
             if (tiling := _tiling(node.attr, shapes.loops[node], target)) is not None:
-                found[node.attr] = tiling
+                private = frozenset(x for x in node.attr.carries if _is_private(x, node, tiling, shapes, target))
+                found[node.attr] = dataclasses.replace(tiling, private=private)
             else:
                 found |= resident_loops(node.attr.computed, shapes.loops[node].inside, target)
     return found
+
+
+def _is_private(carry: Variable, node: Variable, tiling: Tiling, shapes: Shapes, target: Target) -> bool:
+    """Tiles may overlap, so they need copies. A single program makes small ones to spare the host a launch."""
+    count = shapes.loops[node].inside.count(carry)
+    return bool(tiling.axes) or (node.attr.stop is None and shapes.hints.at_most(count, target.resident_work))
 
 
 def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> Tiling | None:
@@ -54,7 +64,11 @@ def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> Tiling | None
     if len(nodes) > MOST_NODES:
         return None
     whole = Tiling({}, ONE, ONE) if _fits(working, {}, ONE, target.resident_work, sizes) else None
-    return next(filter(None, tilings), whole)
+    if (tiling := next(filter(None, tilings), whole)) is None:
+        return None
+    arrays = (x for x in body.placeholders if x.ndim)
+    words = total(product(tiling.resized(x, inside[x], ONE)) * ITEMSIZE[x.dtype] for x in arrays) // 4
+    return dataclasses.replace(tiling, unrolls=hints.at_most(words, MOST_UNROLLED_WORDS))
 
 
 _WORKING = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.MATMUL, Op.CONCAT, Op.PLACE, Op.SCATTER, Op.GATHER})

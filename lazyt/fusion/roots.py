@@ -170,7 +170,9 @@ class Roots:
         if node.op is not Op.LOOP:
             indices = [x for x in node.operands[2:] if node.op is Op.SCATTER and x not in self.shapes.on_host]
             return [self.storage_of(node.operands[0]), *(self.locate(x)[1].node for x in [node.operands[1], *indices])]
-        carries, on_host = set(node.attr.carries), self.shapes.loops[node].inside.on_host
+        sizes = self.shapes.loops[node]
+        carries = set(node.attr.carries).difference(sizes.tiling.private if sizes.tiling else ())
+        on_host = sizes.inside.on_host
         bound = [(x, operand) for x, operand in zip(node.attr.placeholders, node.operands) if x not in on_host]
         return [self.storage_of(operand) if x in carries else self.locate(operand)[1].node for x, operand in bound]
 

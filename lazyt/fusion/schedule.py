@@ -24,13 +24,16 @@ class Target:
     atomic_add_dtypes: frozenset[str] = frozenset()
     resident_work: int = 0  # elements in an operation of a loop that is one kernel; 0 where the driver is compiled
     workers: int = 0  # that take turns at a resident loop's tiles; 0 where each tile has its own
-    calls_matmul: bool = True
+    is_one_program: bool = False  # planning what one GPU program runs by itself
+    unrolls: bool = True
     replayed_steps: int = 0  # of a host-driven loop, in one recording
     panel_bytes: tuple[int, ...] = ()  # the widths in which the matmul routine can take its right operand packed
 
-    @property
-    def within_a_tile(self) -> Target:
-        return dataclasses.replace(self, least_parallel=1, replayed_steps=0, calls_matmul=not self.resident_work)
+    def within_a_tile(self, unrolls: bool) -> Target:
+        is_one_program = self.resident_work > 0
+        return dataclasses.replace(
+            self, least_parallel=1, replayed_steps=0, is_one_program=is_one_program, unrolls=unrolls
+        )
 
 
 @dataclass(eq=False)
@@ -237,7 +240,7 @@ def read_buffers(step: Step) -> list[Buffer]:
 
 
 def written_buffers(step: Step) -> set[Buffer]:
-    written = set()
+    written: set[Buffer] = set()
     for inner in all_steps([step]):
         if isinstance(inner, Launch):
             written.update(store.buffer for store in inner.kernel.stores)

@@ -28,11 +28,17 @@ _ARITHMETIC |= {"minimum", "maximum", "where", "cast", "invert"}
 
 @dataclass(frozen=True)
 class Tiling:
-    """A resident loop's `lanes`, along these `axes` of its nodes, in tiles of `size`. The last two may overlap."""
+    """A resident loop's `lanes`, along these `axes` of its nodes, in tiles of `size`. The last two may overlap.
+
+    It `unrolls` tiny axes unless a lane's state would overflow one GPU thread's registers. Each tile works on a
+    copy of the `private` carries.
+    """
 
     axes: dict[Variable, int]
     lanes: Index
     size: Index
+    unrolls: bool = True
+    private: frozenset[Variable] = frozenset()
 
     def resized(self, node: Variable, shape: Shape, size: Index) -> Shape:
         return tuple(size if self.axes.get(node) == axis else old for axis, old in enumerate(shape))

@@ -81,7 +81,7 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
         or at_most(depth, TINY)
         or at_most(rows * depth * columns, SMALL_PRODUCT)
     )
-    if node.dtype in FLOATS and target.calls_matmul and not is_thin:
+    if node.dtype in FLOATS and not target.is_one_program and not is_thin:
         return None
     batch = range(last - 1)
     factors = [prim.dimshuffle(a, [*batch, last - 1, None, last]), prim.dimshuffle(b, [*batch, None, last, last - 1])]

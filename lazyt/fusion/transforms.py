@@ -30,12 +30,13 @@ MOST_UNROLLED_VALUES = 600
 SUM_BLOCK = 2048
 
 
-def tidy(kernel: Kernel, hints: Hints, collapse: bool = True) -> Kernel:
+def tidy(kernel: Kernel, hints: Hints, collapse: bool = True, unroll: bool = True) -> Kernel:
     while collapse and (pair := next(filter(functools.partial(_is_contiguous, kernel), _adjacent_axes(kernel)), None)):
         kernel = _collapse(kernel, *pair, hints)
     for axis in [*reversed(kernel.serial_axes), *reversed(kernel.grid)]:
         if (
             axis.tiny is not None
+            and (unroll or axis.tiny < 2)
             and sum(axis in v.axes for v in kernel.values) * (axis.tiny - 1) <= MOST_UNROLLED_VALUES
         ):
             kernel = _unroll(kernel, axis, axis.tiny)

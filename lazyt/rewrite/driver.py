@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from lazyt import loop
+from lazyt import branches, loop
 from lazyt import primitives as prim
 from lazyt.dtypes import Strength
 from lazyt.expr import Op, Variable, replace
@@ -68,7 +68,7 @@ class Rewriter:
         computed = []
         for value in replace(body.computed, opened):
             computed.append((yield value))
-        next_carries, outputs, stop = body.split(computed)
+        next_carries, outputs, stop = body.split(branches.renewed(computed, node.operands))
         return builder.close(next_carries, outputs, stop, None, node.name, node.origin)
 
 

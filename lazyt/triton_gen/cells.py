@@ -64,7 +64,7 @@ class Cells:
         found: dict[Buffer, dict[tuple[Kernel, Buffer, Index], Access | None]] = defaultdict(dict)
         read, written = {*scalars, *(source for _, source in copies)}, {destination for destination, _ in copies}
         for kernel, tiling in tilings.items():
-            uses = [(*load.attr, not load.operands) for load in kernel.loads]
+            uses = [(load.attr[0], load.attr[1], not load.operands) for load in kernel.loads]
             for store in kernel.stores:
                 is_plain = store.mask is TRUE and not store.combine and store.offset.axes == {*kernel.grid, *store.axes}
                 uses.append((store.buffer, store.offset, is_plain))

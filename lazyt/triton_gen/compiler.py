@@ -7,16 +7,20 @@ import re
 import subprocess
 import tempfile
 import threading
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
 from lazyt.triton_gen import combine
 from lazyt.triton_gen.writer import Source
+
+REGISTERS = 2**16  # in one multiprocessor
 
 # The interpreter patches Triton's language module, so nothing may compile while it runs.
 TRITON_LOCK = threading.RLock()
@@ -43,6 +47,7 @@ def compile_kernel(source: Source, capability: int) -> Any:
     """Buffers start on 16-byte boundaries. Operations round one by one and keep subnormals, as on the CPU."""
     aligned = {(k,): [["tt.divisibility", 16]] for k, (_, kind) in enumerate(source.signature) if kind.startswith("*")}
     options = {"num_warps": source.warps, "num_stages": 1, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options["maxnreg"] = min(255, REGISTERS // (32 * source.warps))  # or the assembler spills to gain occupancy
     with TRITON_LOCK:
         program = ASTSource(define(source), dict(source.signature), {}, aligned)
         return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=options)
@@ -54,8 +59,12 @@ class Resources(NamedTuple):
 
 
 def resources(source: Source, capability: int) -> Resources:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(compile_kernel(source, capability).asm["cubin"])
-        cubin.flush()
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
-    return Resources(*map(int, re.findall(r"REG:(\d+) STACK:(\d+)", usage)[0]))
+    """From the assembler's report, which tells spills from the stack memory that libdevice's sine declares."""
+    ptx = compile_kernel(source, capability).asm["ptx"]
+    architecture = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)[0]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        command = [get_ptxas(capability).path, "-v", "--fmad=false", f"--gpu-name={architecture}", "kernel.ptx"]
+        report = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
+    spills = re.findall(r"(\d+) bytes spill stores", report)
+    return Resources(int(re.findall(r"Used (\d+) registers", report)[0]), sum(map(int, spills)))

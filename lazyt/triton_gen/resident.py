@@ -195,7 +195,9 @@ class _InnerKernelWriter(KernelWriter):
         self.outer = outer
 
     def value(self, value: Value) -> str:
-        if value.op != "load" or not (access := self.outer.cells.accesses.get((self.kernel, *value.attr))):
+        if value.op != "load" or not (
+            access := self.outer.cells.accesses.get((self.kernel, value.attr[0], value.attr[1]))
+        ):
             return super().value(value)
         order = tuple(access.axes.index(axis) for axis in self.tiling.blocks if axis in access.axes)
         return _permuted(self.outer.variables[access.cell], order) + self.expanded(access.axes)

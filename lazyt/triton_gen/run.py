@@ -218,7 +218,7 @@ class Run:
         if key in recordings:
             recordings[key]()
             return
-        actions = []
+        actions: list[Action] = []
         for values[clock.offset] in range(count):
             actions += map(self._action, work)
         values[clock.offset] = count

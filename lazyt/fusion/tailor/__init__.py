@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lazyt import loop
+from lazyt.checkpoints import Checkpointed
 from lazyt.expr import Op, Variable, walk
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
@@ -22,7 +23,9 @@ def tailor(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> list[
             new[node] = results[node.operands[0]][node.attr]
             continue
         new[node] = node.rebuilt([new[operand] for operand in node.operands])
-        if node.op is Op.LIBRARY:
+        if loop.last_row_source(node) and isinstance(history := new[node.operands[0]], Checkpointed):
+            new[node] = history.ends[-1]
+        elif node.op is Op.LIBRARY:
             shapes.infer([new[node]])
             new[node] = inlined(new[node], shapes)
         elif node.op is Op.LOOP:
@@ -39,6 +42,6 @@ def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target
         node = Variable(Op.LOOP, node.operands, body, node.type, node.name, node.origin)
         shapes.infer([node])
     histories = [row for k, row in enumerate(body.outputs, 1 + len(body.carries)) if k in kept]
-    made = in_parallel_blocks(node, shapes, target) or with_work_moved_out(node, histories, shapes, target)
+    made = in_parallel_blocks(node, histories, shapes, target) or with_work_moved_out(node, histories, shapes, target)
     steps_taken, finals, stacked = made or loop.results(node)
     return [steps_taken, *finals, *stacked]

@@ -20,15 +20,15 @@ MOST_EXTRA_ELEMENTS = 2**20  # that a loop which keeps no history may stack over
 MOST_PER_KEPT = 4  # elements that it may stack for each one that it keeps anyway
 COSTLY = 10  # additions
 DEEPEST_SUM = 12
-_HOISTED = frozenset(Op) - {Op.LOOP, Op.RESULT, Op.IFELSE, Op.REQUIRE, Op.SIZE, Op.LIBRARY}
+BATCHED = frozenset(Op) - {Op.LOOP, Op.RESULT, Op.IFELSE, Op.REQUIRE, Op.SIZE, Op.LIBRARY}
 
 
 def with_work_moved_out(
     node: Variable, histories: Sequence[Variable], shapes: Shapes, target: Target
 ) -> loop.Results | None:
     """The results of the loop `node`, or None if it is best as it is. It keeps the whole of `histories`."""
-    motion = _Motion(node, shapes, target, may_stack=True)
-    read = [x for x in node.attr.items if _is_history(motion.outer[x])]
+    motion = _Motion(node, histories, shapes, target, may_stack=True)
+    read = [x for x in node.attr.items if is_history(motion.outer[x])]
     extra, hints = motion.extra_elements(), shapes.hints
     is_affordable = hints.at_most(extra - MOST_PER_KEPT * total(map(motion.inside.count, [*histories, *read])), 0)
     # A resident loop does small products well enough itself, in one launch whatever its length.
@@ -37,11 +37,11 @@ def with_work_moved_out(
         if not is_affordable and (interval := MOST_EXTRA_ELEMENTS // hints.rounded(extra, MOST_EXTRA_ELEMENTS)) >= 8:
             return loop.Results(node.operands[0], *checkpointed(node, interval, motion.results))
     if not is_affordable:
-        motion = _Motion(node, shapes, target, may_stack=False)
+        motion = _Motion(node, histories, shapes, target, may_stack=False)
     return motion.results(node.operands, prim.fixed_size(0)) if motion.before or motion.sums else None
 
 
-def _is_history(sequence: Variable) -> bool:
+def is_history(sequence: Variable) -> bool:
     while sequence.op in (Op.SLICE, Op.DIMSHUFFLE, Op.PATTERN):
         sequence = sequence.operands[0]
     return sequence.op is Op.RESULT
@@ -62,7 +62,10 @@ class _Motion:
     placeholder, and so has the stack of each of `stacked`; `sums` are made from those.
     """
 
-    def __init__(self, node: Variable, shapes: Shapes, target: Target, may_stack: bool) -> None:
+    def __init__(
+        self, node: Variable, histories: Sequence[Variable], shapes: Shapes, target: Target, may_stack: bool
+    ) -> None:
+        self.histories = set(histories)
         self.node, self.body, self.outer = node, node.attr, loop.outer_values(node)
         self.inside, self.hints, self.target, self.may_stack = (
             shapes.loops[node].inside,
@@ -71,7 +74,9 @@ class _Motion:
             may_stack,
         )
         body, self.has_large_product = self.body, False
-        self.changing = set(dependents(body.computed, [body.step, *body.carries, *body.items]))
+        # A check counts as changing, since it must not run if no step does.
+        checks = [x for x in walk(body.computed) if x.op is Op.POSITION]
+        self.changing = set(dependents(body.computed, [body.step, *body.carries, *body.items, *checks]))
         self.added: dict[Variable, Variable] = {}
         self.stacked: dict[Variable, Variable] = {}
         sums = {x: self._sum(term, DEEPEST_SUM) for x, term in accumulators(body).items() if x.dtype in FLOATS}
@@ -80,7 +85,7 @@ class _Motion:
         self.before = self._hoisted() if may_stack and body.stop is None else []
 
     def extra_elements(self) -> Index:
-        return total(self.inside.count(x) for x in {*self.before, *self.stacked}.difference(self.body.outputs))
+        return total(self.inside.count(x) for x in {*self.before, *self.stacked}.difference(self.histories))
 
     def _is_large_product(self, node: Variable) -> bool:
         if node.op is not Op.MATMUL:
@@ -104,23 +109,17 @@ class _Motion:
         lazy = branches.guards(needed, order, lambda node: node.operands)
         ready = {body.step, *body.items}
         for node in order:
-            is_possible = (
-                node.op in _HOISTED and node not in lazy and self.changing.isdisjoint(prim.size_operands(node))
-            )
-            if (
-                is_possible
-                and node in self.changing
-                and node.operands
-                and all(x in ready or x not in self.changing for x in node.operands)
-            ):
+            is_possible = node.op in BATCHED and node not in lazy and self.changing.isdisjoint(prim.size_operands(node))
+            varying = self.changing.intersection(node.operands)
+            if is_possible and varying and varying <= ready:
                 ready.add(node)
-        chosen, reached, outputs = [], set(needed), set(body.outputs)
+        chosen, reached = [], set(needed)
         for node in reversed(order):
             if (
                 node in reached
                 and node in ready
                 and node.operands
-                and (node in outputs or self._is_worth_hoisting(node))
+                and (node in self.histories or self._is_worth_hoisting(node))
             ):
                 chosen.append(node)
             elif node in reached:
