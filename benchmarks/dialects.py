@@ -46,6 +46,13 @@ class TheanoStyle:
         out, _ = self.lib.scan(step, sequences=list(sequences), outputs_info=info, n_steps=n_steps)
         return out if isinstance(out, list) else [out]
 
+    def delayed_scan(
+        self, step: Callable, init: list[Array], past: Array, sequences: Sequence, depth: int
+    ) -> list[Array]:
+        """Like `scan`, with one more state that a step sees `depth` steps later. Gives the others' last values."""
+        info = [*init, {"initial": past, "taps": [-depth]}]
+        return [x[-1] for x in self.lib.scan(step, sequences=list(sequences), outputs_info=info)[0][:-1]]
+
     def loop_until(self, step: Callable, init: list[Array], max_steps: int) -> list[Array]:
         """Run `step(*state) -> (state, done)`; give the last state."""
         until = getattr(self.lib, "until", None) or importlib.import_module("pytensor.scan").until
@@ -112,6 +119,16 @@ class Jax:
         windows = [x if isinstance(x, tuple) else (x,) for x in init]
         return self.jax.lax.scan(body, windows, tuple(sequences), length=n_steps, unroll=self.unroll)[1]
 
+    def delayed_scan(
+        self, step: Callable, init: list[Array], past: Array, sequences: Sequence, depth: int
+    ) -> list[Array]:
+        def body(carry: tuple, items: tuple) -> tuple:
+            state, ring, slot = carry
+            *state, newest = step(*items, *state, ring[slot])
+            return (state, ring.at[slot].set(newest), (slot + 1) % depth), None
+
+        return self.jax.lax.scan(body, (init, past, 0), tuple(sequences))[0][0]
+
     def loop_until(self, step: Callable, init: list[Array], max_steps: int) -> list[Array]:
         return self.jax.lax.while_loop(
             lambda c: ~c[1] & (c[2] < max_steps), lambda c: (*step(*c[0]), c[2] + 1), (init, False, 0)
@@ -168,7 +185,7 @@ class TorchCompile:
     def scan(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported
 
-    loop_until = scan
+    loop_until = delayed_scan = scan
 
     def load(self, w: Workload) -> tuple[list[Array], list[Array]]:
         """Put the params, Adam's state and the data on the device."""

@@ -52,6 +52,8 @@ class Grouping:
                     producer.needed_by.add(task)
                     task.before |= producer.before | 1 << producer.number
         members = [unit for unit in self.units if isinstance(unit, Root)]
+        if not roots.target.unrolls:
+            return  # stages of one program pass their arrays on in registers anyway, and need fewer of them apart
         self._join_producers(members)
         self._join_readers_of_one_array(members)
         self._join_small_twins(members)

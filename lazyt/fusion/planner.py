@@ -38,7 +38,9 @@ def plan(
     validation = Inference(hints, value_of, validating=True)
     Shapes(validation, dict(leaf_shapes)).infer(graph.written)
     same = _unified(validation.equalities, {size.atom for shape in leaf_shapes.values() for size in shape})
-    leaves = {x: tuple(hints.known_if_tiny(size.substitute(same)) for size in shape) for x, shape in leaf_shapes.items()}
+    leaves = {
+        x: tuple(hints.known_if_tiny(size.substitute(same)) for size in shape) for x, shape in leaf_shapes.items()
+    }
     computed, inference = graph.optimised, Inference(hints, value_of)
     if any(node.op in (Op.LOOP, Op.LIBRARY, Op.IFELSE) for node in walk(computed)):
         survey = Inference(hints, value_of, surveying=True)

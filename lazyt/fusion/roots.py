@@ -240,7 +240,7 @@ class Roots:
         extent = product(self.shapes[node.operands[0]][axis] for axis in node.attr.axes)
         return (
             self.hints.rounded(extent, TINY)
-            if self.hints.surely_at_most(extent, TINY) and not node.attr.chunk
+            if self.target.unrolls and self.hints.surely_at_most(extent, TINY) and not node.attr.chunk
             else None
         )
 

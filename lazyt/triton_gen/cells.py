@@ -15,6 +15,7 @@ from lazyt.graph import toposort
 from lazyt.triton_gen.tiling import Tiling
 
 MOST_HELD_WORDS = 80  # for each thread, in arrays that no step changes
+MOST_STAGES_HOLDING = 24  # a longer step needs all registers for its own values
 MOST_HELD_SCALARS = 16  # words, which every thread has a copy of
 
 
@@ -82,7 +83,8 @@ class Cells:
                 group = toposort([buffer], twins.__getitem__)
                 self._hold_entirely(group, {key: access for b in group for key, access in found[b].items()})
         fixed = {key: a for b in found if b not in written and b not in self.held for key, a in found[b].items() if a}
-        self._hold_within_budget(fixed, threads)
+        if len(tilings) <= MOST_STAGES_HOLDING:
+            self._hold_within_budget(fixed, threads)
 
     def _access(self, buffer: Buffer, offset: Index, tiling: Tiling) -> Access | None:
         if values_in(offset) or not self.changing.isdisjoint(offset.symbols):
