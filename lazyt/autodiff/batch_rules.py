@@ -1,27 +1,30 @@
 """The batching rule of each primitive that computes an array, loops aside."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lazyt import primitives as prim
-from lazyt.autodiff.lanes import Lanes, moved
+from lazyt.autodiff.lanes import Lanes, checked, moved
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable, location, operation
+from lazyt.library_calls import SORTS, identity_like
 from lazyt.scalar_ops import apply
 
 Operands = Sequence[Lanes]
 Mask = Variable | None
 
+# On a matrix that is padded with the identity, these give their result padded.
+_BLOCKWISE = frozenset({"solve", "solve_lower", "solve_upper", "cholesky", "det", "slogdet"})
+
 
 def restated(node: Variable, operands: Operands) -> Variable | None:
     """An operation whose bounds differ between lanes, as gathers and scatters, whose indices may."""
     has_own_bounds = any(x.is_batched for x in operands[len(prim.data_operands(node)) :])
-    if node.op in (Op.SLICE, Op.PLACE) and has_own_bounds:
-        spans = prim.spans_of(node)
-        axes = [span.axis for span in spans]
+    spans = prim.spans_of(node) if node.op in (Op.SLICE, Op.PLACE) else []
+    axes = [span.axis for span in spans]
+    if spans and (has_own_bounds or any(axis in x.lengths for x in operands for axis in axes)):
         positions = [prim.along(s.start + prim.iota(s.count) * s.step, k, len(spans)) for k, s in enumerate(spans)]
         order = [*axes, *prim.other_axes(node, axes)]
         if node.op is Op.PLACE:
@@ -37,31 +40,51 @@ def restated(node: Variable, operands: Operands) -> Variable | None:
             positions.append(flat % size)
             flat //= size
         picked = prim.gather(x, range(x.ndim), positions[::-1]) if x.ndim else prim.broadcast(x, node.operands[1:])
-        return prim.with_pattern(picked, node.broadcastable)
+        message = f"in a lane of vmap: the reshape at {location(node)} changes the number of elements"
+        is_bad = apply("not_equal", x.size, math.prod(node.operands[1:]))
+        return prim.checked(prim.with_pattern(picked, node.broadcastable), is_bad, ValueError, message)
     return None
 
 
-def matched_sizes(node: Variable, operands: Operands) -> Iterator[tuple[Variable, Variable]]:
-    """The pairs of sizes that must be equal in each lane, where padding would hide that they are not."""
-    if not any(x.lengths for x in operands) and node.op is not Op.BROADCAST:
-        return
+def conformed(node: Variable, operands: Operands, live: Mask) -> list[Lanes]:
+    """`operands`, padded alike along the axes that `node` needs to be equally long."""
+    operands, where = list(operands), location(node)
+    if node.op in (Op.BROADCAST, Op.PATTERN):
+        for axis, unit in enumerate(node.broadcastable):
+            if not node.operands[0].broadcastable[axis] and (node.op is Op.BROADCAST or unit):
+                size = operands[1 + axis] if node.op is Op.BROADCAST else Lanes(prim.fixed_size(1))
+                operands[0] = operands[0].fitted(axis, size, size.longest(), live, where)
+    for group in _matched_axes(node) if any(x.lengths for x in operands) else ():
+        long = [(k, axis) for k, axis in group if operands[k].ndim and not node.operands[k].broadcastable[axis]]
+        models = sorted(((operands[k], axis) for k, axis in long), key=lambda pair: pair[1] in pair[0].lengths)
+        for k, axis in long:
+            model, its_axis = models[0]
+            operands[k] = operands[k].fitted(axis, model.size(its_axis), model.padded_size(its_axis), live, where)
+    return operands
 
-    def size(k: int, axis: int) -> Variable:
-        x = operands[k]
-        return x.lengths[axis] if axis in x.lengths else prim.size(x.value, axis + x.is_batched)
 
-    def long_along(axis: int) -> list[int]:
-        return [k for k, x in enumerate(prim.data_operands(node)) if x.ndim and not x.broadcastable[axis]]
+def _matched_axes(node: Variable) -> list[list[tuple[int, int]]]:
+    """Groups of (operand, axis) that have one size, unless they broadcast."""
+    every, last = range(len(prim.data_operands(node))), node.operands[0].ndim - 1
 
-    groups = []
-    if node.op is Op.BROADCAST:
-        groups = [[size(0, axis), operands[1 + axis].value] for axis in range(node.ndim) if long_along(axis)]
-    elif node.op in (Op.ELEMENTWISE, Op.CONCAT, Op.MATMUL):
-        skipped = [node.attr] if node.op is Op.CONCAT else [node.ndim - 2, node.ndim - 1] * (node.op is Op.MATMUL)
-        groups = [[size(k, axis) for k in long_along(axis)] for axis in prim.other_axes(node, skipped)]
-        groups += [[size(0, node.ndim - 1), size(1, node.ndim - 2)]] if node.op is Op.MATMUL else []
-    for group in groups:
-        yield from ((a, b) for a, b in itertools.pairwise(group) if a is not b and (a.ndim or b.ndim))
+    def across(operands: Sequence[int], axes: Sequence[int]) -> list[list[tuple[int, int]]]:
+        return [[(k, axis) for k in operands] for axis in axes]
+
+    match node.op:
+        case Op.ELEMENTWISE:
+            return across(every, range(node.ndim))
+        case Op.CONCAT | Op.PLACE:
+            return across(every, prim.other_axes(node, [node.attr] if node.op is Op.CONCAT else node.attr.axes))
+        case Op.MATMUL:
+            return [*across(every, range(last - 1)), [(0, last), (1, last - 1)]]
+        case Op.LIBRARY if node.attr.name in _BLOCKWISE:
+            return [*across(every, range(last - 1)), [(0, last), *((k, last - 1) for k in every)]]
+        case Op.GATHER:
+            return across(every[1:], range(max(x.ndim for x in node.operands[1:])))
+        case Op.SCATTER:
+            rank, whole = max(x.ndim for x in node.operands[2:]), prim.other_axes(node, node.attr.axes)
+            return [*across(every[1:], range(rank)), *([(0, axis), (1, k)] for k, axis in enumerate(whole, rank))]
+    return []
 
 
 def _with_lanes(node: Variable, operands: Sequence[Variable], attr: object) -> Variable:
@@ -78,14 +101,15 @@ def _elementwise(node: Variable, operands: Operands, count: Variable, live: Mask
 
 
 def _position(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
-    index, extent = operands
-    value = Lanes(index.spread(count), True, index.lengths).filled(index.lengths, 0, live)
-    longest = extent.longest()
-    if extent.is_batched:  # what is out of range in its own lane is moved out of range in all
-        size, value = extent.aligned(node.ndim), prim.cast(value, "int64")
-        is_bad = Lanes((value < -size) | (value >= size), True, index.lengths).filled(index.lengths, False, live)
-        value = apply("where", is_bad, apply("maximum", value, longest), apply("where", value < 0, value + size, value))
-        longest = apply("maximum", longest, 0 if live is None else ~live.any())
+    index, extent = operands[0].batched(count), operands[1]
+    if live is None and not index.lengths and not extent.is_batched:
+        return _with_lanes(node, [index.value, extent.value], node.attr)
+    # What is out of range in its own lane is moved out of range in all, and what is not in use is moved to 0.
+    value, size = prim.cast(index.value, "int64"), extent.aligned(node.ndim)
+    longest = apply("maximum", extent.longest(), 1)
+    below = apply("where", value < -size, apply("minimum", value, -longest - 1), value + size)
+    above = apply("where", value >= size, apply("maximum", value, longest), value)
+    value = index._replace(value=apply("where", value < 0, below, above)).filled(index.lengths, 0, live)
     return _with_lanes(node, [value, longest], node.attr)
 
 
@@ -145,17 +169,21 @@ def _scatter(node: Variable, operands: Operands, count: Variable, live: Mask) ->
     return prim.scatter(base, update, axes, [position.value for position in positions], node.attr.combine)
 
 
+def _extremes(dtype: str) -> tuple[float, float]:
+    if dtype in FLOATS:
+        return -math.inf, math.inf
+    return (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def _reduce(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
-    dtype, (combine, axes, *_) = node.operands[0].dtype, node.attr
-    neutral: float = combine in ("prod", "min")
-    if combine in ("max", "min") and dtype != "bool":
-        low, high = (-math.inf, math.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        neutral = low if combine == "max" else high
-    return _with_lanes(node, [operands[0].filled(axes, neutral)], node.attr._replace(axes=_later(axes)))
+    x, (combine, axes, *_) = operands[0], node.attr
+    lowest, highest = _extremes(x.value.dtype)
+    neutral = {"sum": 0, "prod": 1, "max": lowest, "min": highest}[combine]
+    return _with_lanes(node, [x.filled(x.lengths, neutral, live)], node.attr._replace(axes=_later(axes)))
 
 
 def _matmul(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
-    a, b = (x._replace(value=x.filled([node.ndim - 1 - k], 0)) for k, x in enumerate(operands))
+    a, b = (x._replace(value=x.filled(x.lengths, 0, live)) if x.is_batched else x for x in operands)
     if node.ndim > 2 or (a.is_batched and b.is_batched):
         return prim.matmul(a.aligned(node.ndim), b.aligned(node.ndim), node.type.strength)
     # Against one matrix, the lanes are so many more rows of a single product.
@@ -170,19 +198,23 @@ def _matmul(node: Variable, operands: Operands, count: Variable, live: Mask) -> 
 
 
 def _library(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
-    arrays, sizes = operands[: node.attr.arrays], operands[node.attr.arrays :]
-    if any(size.is_batched for size in sizes) or any(x.ndim - 1 in x.lengths for x in arrays):
-        raise NotImplementedError(
-            f"vmap cannot batch the {operation(node)} at {location(node)}: its size may differ between lanes"
-        )
-    return _with_lanes(node, [*(x.spread(count) for x in arrays), *(size.value for size in sizes)], node.attr)
-
-
-def _ifelse(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
-    x, y, condition = operands
-    if condition.is_batched:
-        return apply("where", *(part.aligned(node.ndim) for part in (condition, x, y)))
-    return prim.ifelse(condition.value, x.spread(count), y.spread(count))
+    name, arrays = node.attr.name, [x.batched(count).blanked(live) for x in operands[: node.attr.arrays]]
+    a, last = arrays[0], node.operands[0].ndim - 1
+    if name in SORTS:
+        a = a._replace(value=a.filled([last], math.nan if a.value.dtype in FLOATS else _extremes(a.value.dtype)[1]))
+    elif name in _BLOCKWISE and last in a.lengths:
+        corner = a._replace(value=identity_like(a.value))
+        a = a._replace(value=a.value + (corner.value - corner.filled([last], 0)))
+    elif name not in _BLOCKWISE:
+        message = f"vmap cannot batch the {operation(node)} at {location(node)}: its size differs between lanes"
+        for axis in a.lengths.keys() & {last - 1, last}:
+            longest = a.size(axis).longest(live)
+            value = a.repadded(axis, longest).value
+            a = a._replace(value=checked(value, a.lengths[axis] < longest, live, NotImplementedError, message))
+    values, sizes = [a.value, *(x.value for x in arrays[1:])], operands[node.attr.arrays :]
+    is_like_input = (name in SORTS or name in _BLOCKWISE) and node.ndim == last + 1
+    core = prim.sizes(values[-1])[-len(sizes) :] if is_like_input else [size.longest(live) for size in sizes]
+    return _with_lanes(node, [*values, *core], node.attr)
 
 
 RULES: dict[Op, Callable[[Variable, Operands, Variable, Mask], Variable]] = {
@@ -201,5 +233,4 @@ RULES: dict[Op, Callable[[Variable, Operands, Variable, Mask], Variable]] = {
     Op.REDUCE: _reduce,
     Op.MATMUL: _matmul,
     Op.LIBRARY: _library,
-    Op.IFELSE: _ifelse,
 }

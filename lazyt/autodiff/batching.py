@@ -7,12 +7,15 @@ from lazyt import branches, loop
 from lazyt import primitives as prim
 from lazyt.autodiff import batch_rules
 from lazyt.autodiff.batch_loops import batch_loop
-from lazyt.autodiff.lanes import Lanes, both
+from lazyt.autodiff.lanes import Lanes, both, checked, is_same_size, size_source
 from lazyt.expr import Op, Variable, dependents, location
 from lazyt.graph import evaluate, toposort
 from lazyt.scalar_ops import apply
 
 Steps = Generator[Variable, Lanes, Lanes]
+
+# A side of an `ifelse` with only these costs less to compute than to skip.
+_CHEAP = frozenset({Op.INPUT, Op.SHARED, Op.CONSTANT, Op.ELEMENTWISE, Op.DIMSHUFFLE, Op.SIZE, Op.IFELSE})
 
 
 def batch(
@@ -30,6 +33,9 @@ class _Batcher:
     def __init__(self, outputs: Sequence[Variable], oldest: int, count: Variable, live: Variable | None) -> None:
         self.oldest, self.count, self.live = oldest, count, live
         self.guards = branches.guards(outputs, toposort(outputs, self._edges), self._edges)
+        self.newest = max((x.serial for x in outputs), default=0)
+        self.skippable = {side for node, guard in self.guards.items() if node.op not in _CHEAP for side in guard}
+        self.is_taken: dict[branches.Side, Variable] = {}
         self.loops: dict[Variable, list[Lanes]] = {}
 
     def _edges(self, node: Variable) -> Sequence[Variable]:
@@ -41,12 +47,18 @@ class _Batcher:
             operands.append((yield operand))
         if node.op is Op.RESULT and node.operands[0] in self.loops:
             return self.loops[node.operands[0]][node.attr]
-        if not any(x.is_batched for x in operands):
+        # A custom gradient applies to each lane's share, even of a value that all lanes have in common.
+        has_rule = node.op is Op.CUSTOM and operands and node.attr.parameters
+        if not has_rule and not any(x.is_batched for x in operands):
             return Lanes(node.rebuilt([x.value for x in operands]))
+        guard = self.guards.get(node, ())
         if (other := loop.final_state(node)) is not None or (other := batch_rules.restated(node, operands)) is not None:
+            for part in toposort([other], lambda x: x.operands if x.serial > self.newest else ()):
+                if part.serial > self.newest:
+                    self.guards.setdefault(part, guard)
             return (yield other)
         live = self.live
-        for condition, holds in self.guards.get(node, ()):
+        for condition, holds in guard:
             if (side := (yield condition)).is_batched:
                 live = both(live, side.value if holds else ~side.value)
         match node.op:
@@ -54,65 +66,86 @@ class _Batcher:
                 self.loops[node] = batch_loop(node, operands, self.count, live, batch)
                 return Lanes(node)
             case Op.SIZE:
-                lengths = operands[0].lengths
-                return (
-                    Lanes(lengths[node.attr], True)
-                    if node.attr in lengths
-                    else Lanes(prim.size(operands[0].value, node.attr + 1))
-                )
+                return operands[0].size(node.attr)
             case Op.REQUIRE:
                 size, low, high = operands[:3]
                 message = "in a lane of vmap: " + "...".join(node.attr.parts)
-                return size._replace(value=_checked(size.value, high.value < low.value, live, node.attr.kind, message))
+                return size._replace(value=checked(size.value, high.value < low.value, live, node.attr.kind, message))
             case Op.PATTERN if not operands[0].is_batched:
                 return Lanes(node.rebuilt([x.value for x in operands]))
-        if node.op is Op.CUSTOM:
-            value = self._custom(node, operands)
-        else:
-            value = batch_rules.RULES[node.op](node, operands, self.count, live)
-        for a, b in batch_rules.matched_sizes(node, operands):
-            value = _checked(
-                value,
-                apply("not_equal", a, b),
-                live,
-                ValueError,
-                f"shapes differ in a lane of vmap at {location(node)}",
-            )
+            case Op.IFELSE:
+                return (yield from self._ifelse(node, operands))
+            case Op.CUSTOM:
+                value = self._custom(node, operands, live)
+            case _:
+                value = batch_rules.RULES[node.op](node, batch_rules.conformed(node, operands, live), self.count, live)
         value = prim.with_pattern(value, [False, *node.broadcastable])
-        return Lanes(value, True, (yield from self._lengths(node, operands)))
+        is_ragged = any(x.lengths for x in operands) or any(
+            x.is_batched for x in operands[len(prim.data_operands(node)) :]
+        )
+        return Lanes(value, True, (yield from self._lengths(node, range(node.ndim) if is_ragged else ())))
 
-    def _lengths(self, node: Variable, operands: Sequence[Lanes]) -> Generator[Variable, Lanes, dict[int, Variable]]:
+    def _lengths(self, node: Variable, axes: Sequence[int]) -> Generator[Variable, Lanes, dict[int, Variable]]:
+        """The sizes of `node` along those of `axes` where lanes may differ."""
         lengths: dict[int, Variable] = {}
-        sizing = operands[len(prim.data_operands(node)) :] if node.op is not Op.IFELSE else ()
-        if any(x.lengths for x in operands) or any(x.is_batched for x in sizing):
-            for axis, unit in enumerate(node.broadcastable):
-                terms = [] if unit else prim.extent(node, axis) or []
-                if (
-                    len(terms) == 1
-                    and (size := (yield prim.size(*terms[0]) if isinstance(terms[0], tuple) else terms[0])).is_batched
-                ):
-                    lengths[axis] = size.value
+        for axis in axes:
+            terms = [] if node.broadcastable[axis] else prim.extent(node, axis) or []
+            if len(terms) == 1:
+                size = yield prim.size(*terms[0]) if isinstance(terms[0], tuple) else terms[0]
+                lengths |= {axis: size.value} if size.is_batched else {}
         return lengths
 
-    def _custom(self, node: Variable, operands: Sequence[Lanes]) -> Variable:
+    def _ifelse(self, node: Variable, operands: Sequence[Lanes]) -> Steps:
+        *sides, condition = operands
+        axes = [
+            axis
+            for axis in range(node.ndim)
+            if any(axis in x.lengths for x in sides)
+            or (condition.is_batched and not is_same_size(*(x.padded_size(axis) for x in sides)))
+        ]
+        lengths = yield from self._lengths(node, axes)
+        if not condition.is_batched:
+            return Lanes(prim.ifelse(condition.value, *(x.spread(self.count) for x in sides)), True, lengths)
+        for k, side in enumerate([(node.operands[2], True), (node.operands[2], False)]):
+            if side in self.skippable:
+                sides[k] = self._if_any_lane_takes(side, condition.value, sides[k], axes)
+        for axis in axes:
+            size = apply("maximum", *(x.padded_size(axis) for x in sides))
+            sides = [x.repadded(axis, size) for x in sides]
+        return Lanes(apply("where", *(x.aligned(node.ndim) for x in [condition, *sides])), True, lengths)
+
+    def _if_any_lane_takes(self, side: branches.Side, condition: Variable, x: Lanes, uneven: Sequence[int]) -> Lanes:
+        """`x`, or else zeros. A check that is the same in all lanes has no mask, so only skipping it is safe."""
+        if side not in self.is_taken:
+            self.is_taken[side] = Lanes(condition if side[1] else ~condition, True).filled((), False, self.live).any()
+        shape = [prim.fixed_size(0) if axis in uneven else size_source(x.padded_size(axis)) for axis in range(x.ndim)]
+        blank = prim.broadcast(prim.constant(0, *x.value.type.element), [*[self.count] * x.is_batched, *shape])
+        blank = prim.with_pattern(blank, x.value.broadcastable)
+        return Lanes(prim.ifelse(self.is_taken[side], x.value, blank), x.is_batched)
+
+    def _custom(self, node: Variable, operands: Sequence[Lanes], live: Variable | None) -> Variable:
         rule: prim.GradientRule = node.attr
         inputs = 1 + len(rule.gradients)
-        operands = [Lanes(x.spread(self.count), True, x.lengths) if k < inputs else x for k, x in enumerate(operands)]
+        operands = [x.batched(self.count).blanked(live) if k < inputs else x for k, x in enumerate(operands)]
         if rule.parameters:
             models = [operands[0], *operands]
-            lengths = {size: size.type() for x in models for size in x.lengths.values()}
+            extra = {size: size.type() for x in models for size in x.lengths.values()}
+            extra |= {} if live is None else {live: live.type()}
             given = {
-                old: Lanes(x.value.type(), x.is_batched, {axis: lengths[size] for axis, size in x.lengths.items()})
+                old: Lanes(x.value.type(), x.is_batched, {axis: extra[size] for axis, size in x.lengths.items()})
                 for old, x in zip(rule.parameters, models)
             }
-            parameters = (*(x.value for x in given.values()), *lengths.values())
+            parameters, live = (
+                (*(x.value for x in given.values()), *extra.values()),
+                None if live is None else extra[live],
+            )
             count = prim.size(parameters[0], 0)
-            found = iter(batch([g for g in rule.gradients if isinstance(g, Variable)], given, count))
-            gradients = tuple(next(found).spread(count) if isinstance(g, Variable) else g for g in rule.gradients)
+            traced = {x: g for x, g in zip(rule.parameters[2:], rule.gradients) if isinstance(g, Variable)}
+            found = {
+                x: g.batched(count).fitted_to(given[x], live, location(node)).value
+                for x, g in zip(traced, batch(list(traced.values()), given, count, live))
+            }
+            gradients = tuple(found.get(x, g) for x, g in zip(rule.parameters[2:], rule.gradients))
             rule = dataclasses.replace(rule, parameters=parameters, gradients=gradients)
-            operands = [*operands, *map(Lanes, lengths)]
+            operands = [*operands, *map(Lanes, extra)]
         return prim.custom(operands[0].value, rule, [x.value for x in operands[1:]])
-
-
-def _checked(x: Variable, is_bad: Variable, live: Variable | None, kind: type[Exception], message: str) -> Variable:
-    return prim.checked(x, is_bad if live is None else is_bad & live, kind, message)

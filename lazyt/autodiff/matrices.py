@@ -29,7 +29,7 @@ def jacobian(
     seed = prim.cast(one_hot, derivative_dtype(expression))
     gradients = pull_back([(expression, seed)], variables, consider_constant, disconnected_inputs)
 
-    chunks = _rounded_up(total, apply("maximum", MOST_BATCHED_ELEMENTS // _footprint(expression, variables), 1))
+    chunks = _rounded_up(total, MOST_BATCHED_ELEMENTS // _footprint(expression, variables))
     count = _rounded_up(total, chunks)
     builder = loop.LoopBuilder(chunks)
     numbers = Lanes(prim.with_pattern(builder.step * count + prim.iota(count), [False]), True)
@@ -43,7 +43,7 @@ def jacobian(
 
 
 def _rounded_up(total: Variable, part: Variable) -> Variable:
-    return (total + part - 1) // apply("maximum", part, 1)
+    return -(-total // apply("maximum", part, 1))
 
 
 def _footprint(expression: Variable, variables: Sequence[Variable]) -> Variable:

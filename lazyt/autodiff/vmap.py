@@ -39,7 +39,9 @@ def vmap(
         outputs = [as_tensor_variable(x) for x in (listed if isinstance(listed, list | tuple) else [listed])]
         results = []
         for lanes, axis in zip(batch(outputs, given, count), _one_each(out_axes, len(outputs), "out_axes", "results")):
-            value = Lanes(lanes.spread(count), True, lanes.lengths).filled(lanes.lengths, 0)
+            for ragged in lanes.lengths:
+                lanes = lanes.repadded(ragged, lanes.size(ragged).longest())
+            value = lanes.batched(count).filled(lanes.lengths, 0)
             results.append(moved(value, 0, as_axis(axis, value)))
         if isinstance(returned, dict):
             return dict(zip(returned, results))

@@ -15,7 +15,7 @@ def _written(x, key, value, add):
     return x
 
 
-def _python_scan(step, sequences, outputs_info, n_steps, go_backwards):
+def _python_scan(step, sequences, outputs_info, n_steps, go_backwards, checkpoint):
     windows = []
     for entry in sequences:
         low, high = min(0, *entry["taps"]), max(0, *entry["taps"])
@@ -46,6 +46,7 @@ NUMPY = {
     "add_at": lambda x, key, value: _written(x, key, value, add=True),
     "scan": _python_scan,
     "until": bool,
+    "ifelse": lambda holds, x, y: np.asarray(x if holds else y, np.result_type(x, y)),
 }
 
 LAZYT = {
@@ -57,4 +58,5 @@ LAZYT = {
     "add_at": lambda x, key, value: T.inc_subtensor(x[key], value),
     "scan": lambda step, **options: lazyt.scan(step, return_list=True, **options)[0],
     "until": lazyt.until,
+    "ifelse": lazyt.ifelse,
 }

@@ -164,6 +164,46 @@ def select(p, x, value):
     return _made("xp.where({}, {}, {})", condition, *p.rng.sample([p.broadcasting(x), p.partner(value.shape)], 2))
 
 
+def branch(p, x, value):
+    """Each side has work of its own, and the two may differ in shape."""
+    condition = p.declare(np.array(p.rng.random() < 0.5))
+    other = p.partner(value.shape, whole=True) if p.rng.random() < 0.7 else x
+    sides = [unary(p, x, value), unary(p, other, p.value(other))]
+    if value.ndim and p.rng.random() < 0.3:
+        sides[1] = _made("{}[1:]", sides[1])
+    return _made("ifelse({}, {}, {})", condition, *p.rng.sample(sides, 2))
+
+
+def ordered(p, x, value):
+    names = ["cumsum", "sort"] + ["argsort"] * (x.exact and not p.smooth)
+    name = p.rng.choice(names)
+    if name == "cumsum" and value.size > 1000:
+        return None  # one step for each element is slow to interpret
+    options = "" if name == "cumsum" else ", kind='stable'"
+    return _made(f"xp.{name}({{}}, axis={p.rng.choice([None, *range(value.ndim)])}{options})", x)
+
+
+def solve(p, x, value):
+    """The matrix is diagonally dominant, so that errors do not grow."""
+    if value.dtype.kind != "f" or value.ndim != 2 or not 0 < len(value) <= 8 or p.has_special_values:
+        return None
+    rows = f"xp.arange({x.text}.shape[0])"
+    matrix = f"xp.sin({{0}} @ {{0}}.T).astype('float64') + 10 * xp.equal({rows}[:, None], {rows}[None, :])"
+    return _made(f"xp.linalg.solve({matrix}, {{0}}.astype('float64'))", x, exact=False)
+
+
+def logarithm(p, x, value):
+    """The forms that rewrites make stable, on arguments small enough for NumPy to take them as written."""
+    if value.dtype.kind != "f" or not value.size or not np.abs(value).max() < 10:
+        return None
+    forms = ["xp.log(1 + xp.exp({0}))", "1 / (1 + xp.exp(-{0}))", "xp.log(1 / (1 + xp.exp(-{0})))"]
+    forms += ["xp.log(xp.exp({0}) + xp.exp(-{0}))", "xp.log(xp.sum(xp.exp({0})))"]
+    for axis in range(value.ndim):
+        total = f"xp.sum(xp.exp({{0}}), axis={axis}, keepdims=True)"
+        forms += [f"xp.log({total})", f"xp.exp({{0}}) / {total}", f"xp.log(xp.exp({{0}}) / {total})"]
+    return _made(p.rng.choice(forms), x, exact=False)
+
+
 def reduction(p, x, value):
     axes = tuple(axis for axis in range(value.ndim) if p.rng.random() < 0.5) or None
     names = ["sum", "sum", "sum", "mean", "var", "max", "min"]
@@ -277,6 +317,10 @@ OPERATIONS = [
     index,
     write,
     positions,
+    branch,
+    ordered,
+    solve,
+    logarithm,
 ]
 
 
@@ -329,7 +373,8 @@ def scan(p, x, value):
     info = ", ".join([*states, "dict(initial=np.int64(0), taps=[-1])", "None"])
     name = f"v{len(p.values)}"
     options = (
-        f"sequences=[{', '.join(sequences)}], outputs_info=[{info}], n_steps={steps}, go_backwards={rng.random() < 0.3}"
+        f"sequences=[{', '.join(sequences)}], outputs_info=[{info}], n_steps={steps}, "
+        f"go_backwards={rng.random() < 0.3}, checkpoint={rng.choice([None] * 8 + [2, 4])}"
     )
     lines = [
         f"def step({', '.join(parameters)}):",
