@@ -47,7 +47,7 @@ def with_taps(x):
 
 def torch_with_taps(x):
     past = [x[0], x[1]]
-    for u, v in zip(x, x[1:]):
+    for u, v in zip(x[:-1], x[1:].unbind()):
         past.append(torch.sin(past[-2] * u + past[-1] * v))
     return torch.stack(past[2:])
 
@@ -75,7 +75,10 @@ CASES = {
     "scalar": (lambda x: T.sin(x).prod(), lambda x: x.sin().prod()),
     "rank three": (lambda x: T.tanh(x[:, None] * x[:2]), lambda x: torch.tanh(x[:, None] * x[:2])),
     "reductions": (lambda x: x.max(0) * x.var(0), lambda x: x.amax(0) * x.var(0, correction=0)),
-    "indices": (lambda x: T.inc_subtensor(x[[0, 0]], x[1:3] ** 2), lambda x: x.index_add(0, torch.tensor([0, 0]), x[1:3] ** 2)),
+    "indices": (
+        lambda x: T.inc_subtensor(x[[0, 0]], x[1:3] ** 2),
+        lambda x: x.index_add(0, torch.tensor([0, 0]), x[1:3] ** 2),
+    ),
     "solve": (lambda x: T.linalg.solve(x[:3], x[3]), lambda x: torch.linalg.solve(x[:3], x[3])),
     "eigh": (lambda x: T.linalg.eigh(x.T @ x)[0], lambda x: torch.linalg.eigh(x.T @ x)[0]),
     "sort": (lambda x: T.sort(x, 0) * T.cumprod(x, 1), lambda x: x.sort(0).values * x.cumprod(1)),
@@ -89,7 +92,7 @@ CASES = {
         lambda x: scan(lambda row, h: plain(x * h)[-1] + row, x, x[0])[0],
         lambda x: unrolled(lambda row, h: torch_plain(x * h, x[0] * h)[-1] + row, x[0], x),
     ),
-}  # fmt: skip
+}
 
 
 def assert_derivatives(name):

@@ -92,7 +92,7 @@ class Lanes(NamedTuple):
         return self._replace(value=prim.place(blank, prim.take_spans(self.value, kept), kept, "set"))
 
     def fitted(self, axis: int, size: Lanes, padded_size: Variable, live: Variable | None, what: str) -> Lanes:
-        """Laid out along `axis` as lanes of `size`. The call fails if a live lane has another: padding would hide it."""
+        """Laid out along `axis` as lanes of `size`. A live lane of another size fails, as padding would hide it."""
         own = self.size(axis)
         if not own.is_batched and not size.is_batched:
             return self

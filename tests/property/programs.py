@@ -170,7 +170,7 @@ def branch(p, x, value):
     other = p.partner(value.shape, whole=True) if p.rng.random() < 0.7 else x
     sides = [unary(p, x, value), unary(p, other, p.value(other))]
     if value.ndim and p.rng.random() < 0.3:
-        sides[1] = _made("{}[1:]", sides[1])
+        sides[1] = _made("({})[1:]", sides[1])
     return _made("ifelse({}, {}, {})", condition, *p.rng.sample(sides, 2))
 
 

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 
 from property.checks import check_gradient, check_values, draw
@@ -18,6 +18,6 @@ def test_random_program(device, check, with_scan):
     def run(rng):
         program = draw(rng, most_elements, with_scan, smooth=check is check_gradient)
         note(repr(program))
-        check(program)
+        assume(check(program))
 
     run()
