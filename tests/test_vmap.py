@@ -4,7 +4,7 @@ import pytest
 import lazyt
 import lazyt.tensor as T
 from lazyt import ifelse, scan, until, vmap
-from lazyt.gradient import NullTypeGradError, custom_gradient, grad_clip, zero_grad
+from lazyt.gradient import NullTypeGradError, custom_gradient, grad_clip, hessian, jacobian, zero_grad
 
 RANDOM = np.random.default_rng(0)
 V, U = RANDOM.normal(size=(2, 3, 5))
@@ -122,8 +122,12 @@ RAGGED = {
 
 
 @pytest.mark.parametrize("name", RAGGED)
-def test_lanes_of_different_lengths(cpu, name):
+def test_lanes_of_different_lengths(device, name):
     assert_equals_loop(lambda *xs: [RAGGED[name](*xs)], V, M, K)
+
+
+@pytest.mark.parametrize("name", RAGGED)
+def test_gradients_of_lanes_of_different_lengths(cpu, name):
     assert_gradients_equal_loop(lambda *xs: T.sin(RAGGED[name](*xs)).sum(), V, M[0], K, in_axes=[0, None, 0])
 
 
@@ -131,6 +135,8 @@ def test_lanes_of_different_lengths(cpu, name):
     ("fn", "error", "message"),
     [
         (lambda v, k: v[:k] + v[: 6 - k], ValueError, "shapes differ in a lane of vmap"),
+        (lambda v, k: v[:k].reshape((2,)), ValueError, "in a lane of vmap"),
+        (lambda v, k: scan(lambda h: h[:2], outputs_info=v[:k], n_steps=2)[0], ValueError, "in a lane of vmap"),
         (lambda v, k: v[:k][2], IndexError, "out of range"),
         (lambda v, k: v[k + 1 :].max(), ValueError, "in a lane of vmap"),
         (lambda v, k: scan(T.sin, v, n_steps=k + 2)[0], ValueError, "in a lane of vmap: n_steps is"),
@@ -248,6 +254,27 @@ def test_nested_scans(cpu):
 
     assert_equals_loop(lambda *xs: [cost(*xs)], V, M, K)
     assert_gradients_equal_loop(cost, V, M[0], K, in_axes=[0, None, 0])
+
+
+def test_derivatives_of_lanes_that_stop_apart(cpu):
+    def derivatives(v, k):
+        history = scan(lambda t, h: (T.sin(h) * v, until(t >= k)), T.arange(4), v)[0]
+        return [jacobian(history, v), hessian(history.sum(), v), T.Rop(history, v, U[0])]
+
+    assert_equals_loop(derivatives, V, K - 2)
+
+
+def test_hessian_of_vmap(cpu):
+    def cost(rate, x):
+        return T.log(shrink(x, rate) - rate * x / 99).mean()
+
+    (got,) = run(lambda rate, x: [hessian(vmap(cost, [None, 0])(rate, x).sum(), rate)], np.array(0.5), STARTS)
+    (rows,) = looped(lambda rate, x: [hessian(cost(rate, x), rate)], np.array(0.5), STARTS, in_axes=[None, 0])
+    assert_close([got], [np.asarray(rows.sum())])
+
+
+def test_factorisation_after_a_choice(cpu):
+    assert_equals_loop(lambda m, n, k: [T.linalg.eigh(ifelse(k > 2, positive(m), positive(n)))[0]], M, N, K)
 
 
 def test_nested_vmap(device):

@@ -171,7 +171,7 @@ def branch(p, x, value):
     sides = [unary(p, x, value), unary(p, other, p.value(other))]
     if value.ndim and p.rng.random() < 0.3:
         sides[1] = _made("({})[1:]", sides[1])
-    return _made("ifelse({}, {}, {})", condition, *p.rng.sample(sides, 2))
+    return _made("ifelse({}, strong({}), strong({}))", condition, *p.rng.sample(sides, 2))
 
 
 def ordered(p, x, value):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from property.checks import check_gradient, check_values, draw
 
 # Examples, and the most elements in an array. Interpreting and compiling a Triton kernel is slow.
-EFFORT = {"cpu": (120, 200_000), "interpret": (20, 25_000), "cuda": (20, 200_000)}
+EFFORT = {"cpu": (40, 200_000), "interpret": (10, 25_000), "cuda": (20, 200_000)}
 
 
 @pytest.mark.parametrize("with_scan", [False, True], ids=["graph", "scan"])

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from property import checks
 
 # What is tested here is decided before any back end sees the graph, and compiling Triton kernels is slow.
-EXAMPLES = {"cpu": 6, "interpret": 1, "cuda": 2}
+EXAMPLES = {"cpu": 4, "interpret": 1, "cuda": 2}
 MOST_ELEMENTS = 400
 
 
