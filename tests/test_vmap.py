@@ -122,7 +122,7 @@ RAGGED = {
 
 
 @pytest.mark.parametrize("name", RAGGED)
-def test_lanes_of_different_lengths(device, name):
+def test_lanes_of_different_lengths(cpu, name):
     assert_equals_loop(lambda *xs: [RAGGED[name](*xs)], V, M, K)
 
 
