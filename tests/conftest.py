@@ -45,3 +45,9 @@ def device(request, monkeypatch):
     monkeypatch.setattr(interpreter, "launcher", compiling_launcher)
     monkeypatch.setattr(lazyt.config, "device", request.param)
     return request.param
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    """For what is decided before any back end sees the graph, and for sweeps too wide to compile for each."""
+    monkeypatch.setattr(lazyt.config, "device", "cpu")

@@ -23,12 +23,6 @@ from lazyt.gradient import (
 V = np.array([0.5, -1.5, 2.0])
 
 
-@pytest.fixture
-def cpu(monkeypatch):
-    """For sweeps too wide to compile for every back end."""
-    monkeypatch.setattr(lazyt.config, "device", "cpu")
-
-
 def symbols(points):
     return [T.tensor(np.asarray(x).dtype, [n == 1 for n in np.shape(x)]) for x in points]
 

@@ -24,12 +24,6 @@ RANDOM = np.random.default_rng(0)
 X, DX = RANDOM.normal(size=(2, 4, 3))
 
 
-@pytest.fixture
-def cpu(monkeypatch):
-    """For what is decided before any back end sees the graph, as compiling Triton kernels is slow."""
-    monkeypatch.setattr(lazyt.config, "device", "cpu")
-
-
 def assert_close(got, want):
     np.testing.assert_allclose(got, np.asarray(want), 1e-9, 1e-11, equal_nan=False, strict=True)
 

@@ -89,12 +89,6 @@ def test_primitive(device, name):
     assert_equals_loop(PRIMITIVES[name], V, M, K)
 
 
-@pytest.fixture
-def cpu(monkeypatch):
-    """For what batching decides before any back end sees the graph, as compiling Triton kernels is slow."""
-    monkeypatch.setattr(lazyt.config, "device", "cpu")
-
-
 @pytest.mark.parametrize("mapped", range(3))
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_primitive_with_one_argument_mapped(cpu, name, mapped):

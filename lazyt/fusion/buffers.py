@@ -137,3 +137,5 @@ def allocate(program: Program) -> None:
         return new_steps
 
     program.steps = place(program.steps, False)
+    unwritten = dict.fromkeys(result.buffer for result in program.results if result.buffer not in placed)
+    program.steps += [Reserve(buffer, buffer.count) for buffer in unwritten]  # no step writes one known to be empty

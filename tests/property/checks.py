@@ -159,7 +159,8 @@ def check_rewrites(program):
     """Values and gradients, with and without the rewrites."""
     smooth = _Smooth(program)
     outputs = [*smooth.outputs(smooth.inputs), *smooth.gradients(smooth.inputs)]
-    with mock.patch("lazyt.runtime.assemble.optimise", defer_branches):
+    unplanned = mock.patch.multiple("lazyt.fusion.planner", tailor=lambda nodes, *_: nodes, finish=defer_branches)
+    with mock.patch("lazyt.runtime.assemble.optimise", list), unplanned:
         expected = smooth.evaluate(outputs)
     _assert_close(smooth.evaluate(outputs), expected)
     return True

@@ -18,6 +18,7 @@ from lazyt.scalar_ops import OPS, apply
 
 MOST_EXTRA_ELEMENTS = 2**20  # that a loop which keeps no history may stack over its steps
 MOST_PER_KEPT = 4  # elements that it may stack for each one that it keeps anyway
+SHORTEST_CHUNK = 8  # steps
 COSTLY = 10  # additions
 DEEPEST_SUM = 12
 BATCHED = frozenset(Op) - {Op.LOOP, Op.RESULT, Op.IFELSE, Op.REQUIRE, Op.SIZE, Op.LIBRARY}
@@ -34,7 +35,10 @@ def with_work_moved_out(
     # A resident loop does small products well enough itself, in one launch whatever its length.
     if not is_affordable and node.attr.stop is None and (motion.has_large_product or not target.resident_work):
         is_affordable = hints.at_most(extra * shapes.loops[node].length, MOST_EXTRA_ELEMENTS)
-        if not is_affordable and (interval := MOST_EXTRA_ELEMENTS // hints.rounded(extra, MOST_EXTRA_ELEMENTS)) >= 8:
+        if (
+            not is_affordable
+            and (interval := MOST_EXTRA_ELEMENTS // hints.rounded(extra, MOST_EXTRA_ELEMENTS)) >= SHORTEST_CHUNK
+        ):
             return loop.Results(node.operands[0], *checkpointed(node, interval, motion.results))
     if not is_affordable:
         motion = _Motion(node, histories, shapes, target, may_stack=False)
