@@ -30,11 +30,11 @@ def render(program: Program, target: Target, pinned: Mapping[Symbol, int]) -> La
     frame, report, arena, *arrays = map(array_data, range(3 + len(passed)))
     writer = StepWriter(layout, f, frame, report, arena, f.parameters[1])
     writer.pointers |= dict(zip(passed, arrays))
-    slots: dict[int, Register] = {}
+    regions: dict[int, Register] = {}
     for buffer, slot in program.slots.items():
-        if slot not in slots:
-            slots[slot] = writer.temporary(buffer, 1, constant(0))
-        writer.pointers[buffer] = slots[slot]
+        writer.pointers[buffer] = regions.get(slot) or writer.temporary(buffer, 1, constant(0))
+        if buffer not in writer.on_stack:
+            regions[slot] = writer.pointers[buffer]
     for k in range(layout.error_words):
         f.store(0, f.offset(report, k))
     writer.steps(program.steps, inline=False)

@@ -29,7 +29,7 @@ class _Matmul:
         unit = jit.vector_unit()
         self.dtype, self.width, self.lanes = dtype, width, unit.bytes // ITEMSIZE[dtype]
         self.vectors, self.run = width // self.lanes, RUN * (2 if width * ITEMSIZE[dtype] < 256 else 1)
-        tile_rows = (2, 4, 6) if 8 * self.vectors == unit.registers else (2, 4, 8)  # the others finish a block
+        tile_rows = (1, 2, 4, 6 if 8 * self.vectors == unit.registers else 8)  # the others finish a block
         self.f = f = module.function("matmul", ["ptr"] * 3 + ["int64"] * 10, exported=True)
         out, a, b, rows, self.columns, depth, *strides, packed, worker, workers = f.parameters
         self.panel = own_panel = f.allocate(dtype, count=self.run * self.width)

@@ -1,12 +1,14 @@
 """Renders one kernel as an LLVM function."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
+from lazyt.cpu_gen.edges import edge_conditions
 from lazyt.cpu_gen.operations import across_lanes, cast, operation, polynomial
 from lazyt.cpu_gen.vectorise import Vectoriser, cost_of
+from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Index, Symbol, product, total
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
@@ -36,8 +38,9 @@ class KernelFunction:
         pinned: Mapping[Symbol, int],
         inline: bool,
         may_split: bool,
+        on_stack: Collection[Buffer],
     ) -> None:
-        self.hints, self.pinned = hints, pinned
+        self.hints, self.pinned, self.on_stack = hints, pinned, on_stack
         statements = nest(kernel, self._may_keep)
         self.vector_lanes = Vectoriser(kernel, statements, hints).lanes
         self.work = _work(statements)
@@ -57,6 +60,8 @@ class KernelFunction:
         self.axis: Axis | None = None  # the vector axis, its lanes, and which of them are in range
         self.lanes = 1
         self.tail: Register | None = None
+        self.tail_lanes: int | None = None  # how many they are, if that is known
+        self.settled: dict[Value, bool] = {}  # conditions that are the same all through this part of a loop
         self._statements(statements)
 
     def _may_keep(self, axis: Axis, value: Value) -> bool:
@@ -81,8 +86,8 @@ class KernelFunction:
                 self.known[statement] = self._value(statement)
 
     def _value(self, value: Value) -> Register:
-        if value.op == "const":
-            return constant(value.attr, value.dtype)
+        if value.op == "const" or value in self.settled:
+            return constant(self.settled.get(value, value.attr), value.dtype)
         if value.op == "index":
             return self._index(value.attr)
         if value.op == "load":
@@ -114,9 +119,17 @@ class KernelFunction:
     def _reversed(self, x: Register) -> Register:
         return self.f.shuffle(x, range(x.lanes)[::-1])
 
+    def _exact_lanes(self, buffer: Buffer, offset: Index) -> int | None:
+        """The length of a last short vector on the stack: without a mask, LLVM can keep it in a register."""
+        is_plain = buffer in self.on_stack and buffer.dtype != "bool" and self.axis and offset.stride(self.axis) == 1
+        return self.tail_lanes if is_plain else None
+
     def _load(self, buffer: Buffer, offset: Index, mask: Register | None) -> Register:
         f, dtype = self.f, stored_as(buffer.dtype)
         lanes = self.lanes if self.axis in offset.axes or (mask and mask.lanes > 1) else 1
+        if mask is None and (used := self._exact_lanes(buffer, offset)):
+            part = f.load(self._address(buffer, offset, lanes)[0], dtype, used)
+            return f.widened(part, lanes) if used == 1 else f.shuffle(part, [min(k, used - 1) for k in range(lanes)])
         mask = self._in_range(mask, lanes)
         pointer, backwards = self._address(buffer, offset, lanes)
         if mask and pointer.lanes == lanes:  # reading a zero in place of each masked element needs no branches
@@ -134,7 +147,9 @@ class KernelFunction:
         pointer, backwards = self._address(store.buffer, store.offset, lanes)
         if backwards:
             value, mask = self._reversed(value), mask and self._reversed(mask)
-        if own_mask is None or mask is None:
+        if own_mask is None and (used := self._exact_lanes(store.buffer, store.offset)):
+            f.store(f.shuffle(value, range(used)), pointer)
+        elif own_mask is None or mask is None:
             f.store(value, pointer, mask)
         else:
             with f.when(across_lanes(f, "bitwise_or", mask)):
@@ -163,7 +178,7 @@ class KernelFunction:
         extent = axis.extent.substitute({symbol: Index.of(value) for symbol, value in self.pinned.items()}).number  # type: ignore[misc]
         if extent is None or extent >= step:
             with f.loop(first, f.subtract(end, step - 1), step) as counter:
-                self._step(loop, counter, totals)
+                self._step_or_interior(loop, counter, step, totals)
         if is_vector and (extent is None or extent % step):
             counter = f.binary("and", end, -step)
             with f.when(f.binary("and", f.less(counter, end), f.binary("icmp sle", first, counter))):
@@ -173,8 +188,9 @@ class KernelFunction:
                     else f.convert("trunc", f.subtract(end, counter), "int32")
                 )
                 self.tail = f.less(lane_numbers(range(step), "int32"), left)
+                self.tail_lanes = extent % step if extent else None
                 self._step(loop, counter, totals)
-                self.tail = None
+                self.tail = self.tail_lanes = None
 
         for reduction, (slot, lanes) in totals.items():
             result = f.load(slot, reduction.dtype, lanes)
@@ -194,6 +210,29 @@ class KernelFunction:
         )
         return first, f.minimum(end, extent)
 
+    def _step_or_interior(
+        self, loop: Pass, counter: Register, step: int, totals: Mapping[Value, tuple[Register, int]]
+    ) -> None:
+        """Away from the edges of shifted and joined arrays, a second copy of the body needs no masks."""
+        f, edges = self.f, edge_conditions(loop, self.hints)
+        if not edges:
+            self._step(loop, counter, totals)
+            return
+        is_interior = constant(True, "bool")
+        self.known = self.known.new_child({loop.axis: counter})
+        for slack, _ in edges.values():
+            nearest = slack - (step - 1) * (slack.stride(loop.axis) == -1)
+            is_interior = f.binary(
+                "and", is_interior, f.less(-1, self._index(nearest, first_lane=loop.axis is self.axis))
+            )
+        self.known = self.known.parents
+        with f.when(f.binary("xor", is_interior, constant(True, "bool"))):
+            self._step(loop, counter, totals)
+        outer, self.settled = self.settled, self.settled | {value: holds for value, (_, holds) in edges.items()}
+        with f.when(is_interior):
+            self._step(loop, counter, totals)
+        self.settled = outer
+
     def _step(self, loop: Pass, counter: Register, totals: Mapping[Value, tuple[Register, int]]) -> None:
         f, is_vector = self.f, loop in self.vector_lanes
         self.known = self.known.new_child({loop.axis: counter})
@@ -209,7 +248,16 @@ class KernelFunction:
             f.store(f.widened(self.known[value], self.rows[value][1]), place_in_row(value))
         for reduction, (slot, lanes) in totals.items():
             old = f.load(slot, reduction.dtype, lanes)
-            new = operation(f, reduction.attr[0], reduction.dtype, [self.known[reduction.operands[0]], old])
+            (term,), combine = reduction.operands, reduction.attr[0]
+            if (
+                combine == "add"
+                and term.op == "multiply"
+                and term.dtype in FLOATS
+                and all(x in self.known for x in term.operands)
+            ):
+                new = operation(f, "multiply_add", term.dtype, [*(self.known[x] for x in term.operands), old])
+            else:
+                new = operation(f, combine, reduction.dtype, [self.known[term], old])
             f.store(f.select(self.tail, new, old) if is_vector and self.tail else new, slot)
         self.known = self.known.parents
 

@@ -77,6 +77,7 @@ class StepWriter:
         self.values |= {symbol: constant(value) for symbol, value in layout.pinned.items()}
         self.variables: dict[Atom, Register] = {}
         self.pointers = {layout.program.errors: report}
+        self.on_stack: set[Buffer] = set()
         self.status: Register | None = None  # where a tile leaves the reason for a failure
 
     def temporary(self, buffer: Buffer, copies: int, chosen: Register) -> Register:
@@ -84,6 +85,7 @@ class StepWriter:
         f, layout = self.f, self.layout
         count = buffer.count.substitute({symbol: Index.of(value) for symbol, value in layout.pinned.items()}).number
         if count is not None and count * ITEMSIZE[buffer.dtype] <= MOST_STACK_BYTES:
+            self.on_stack.add(buffer)
             return f.allocate(stored_as(buffer.dtype), count=max(1, count))
         # A size may be negative on the side of an `ifelse` that is not taken.
         nbytes = call("max", (buffer.nbytes + CACHE_LINE - 1) // CACHE_LINE, ZERO) * CACHE_LINE
@@ -168,7 +170,14 @@ class StepWriter:
         layout = self.layout
         name = f"{kernel.name}.{len(layout.kernels)}"
         function = layout.kernels[kernel] = KernelFunction(
-            layout.module, name, kernel, layout.program.hints, layout.pinned, inline, self.threads is not None
+            layout.module,
+            name,
+            kernel,
+            layout.program.hints,
+            layout.pinned,
+            inline,
+            self.threads is not None,
+            self.on_stack,
         )
         arguments = [*map(self._pointer, kernel.buffers), *(self.index(symbol.index) for symbol in function.symbols)]
         if function.split:

@@ -22,11 +22,18 @@ def cost_of(statement: Value | Store) -> int:
     )
 
 
-def _within(statements: Sequence[Statement]) -> Iterator[Statement]:
+def within(statements: Sequence[Statement]) -> Iterator[Statement]:
     for statement in statements:
         yield statement
         if isinstance(statement, Pass):
-            yield from _within(statement.body)
+            yield from within(statement.body)
+
+
+def _registers(group: Sequence[Pass]) -> int:
+    """How many a long loop takes at a time. A light body takes several, to hide latency: most of all in a sum."""
+    heaviest = max(sum(cost_of(s) for s in within(loop.body) if not isinstance(s, Pass)) for loop in group)
+    sums = max(sum(len(s.reductions) for s in within(loop.body) if isinstance(s, Pass)) for loop in group)
+    return 1 if heaviest >= MOST_DOUBLED_COST else 4 if 0 < sums <= jit.vector_unit().registers // 16 else 2
 
 
 class Vectoriser:
@@ -58,21 +65,15 @@ class Vectoriser:
                 body = [self._vector_cost(loop.body, axis, width) + 1 + len(loop.reductions) for loop in group]
                 vector_cost = max(steps, 1) * sum(body) + 8 * sum(len(loop.reductions) for loop in group)
                 if vector_cost < cost * (1 if trips >= LONG else 0.6):
-                    is_light = max(
-                        sum(cost_of(s) for s in _within(loop.body) if not isinstance(s, Pass)) for loop in group
-                    )
-                    doubled = trips >= LONG and is_light < MOST_DOUBLED_COST
-                    cost, choice = (
-                        vector_cost / (1 if trips >= LONG else 0.6),
-                        dict.fromkeys(group, width * (1 + doubled)),
-                    )
+                    cost = vector_cost / (1 if trips >= LONG else 0.6)
+                    choice = dict.fromkeys(group, width * (_registers(group) if trips >= LONG else 1))
             total += cost
             chosen |= choice
         return total, chosen
 
     def _may_vectorise(self, group: Sequence[Pass]) -> bool:
         axis = group[0].axis
-        inner = [s.axis for loop in group for s in _within(loop.body) if isinstance(s, Pass)]
+        inner = [s.axis for loop in group for s in within(loop.body) if isinstance(s, Pass)]
         return not axis.ordered and not any(axis in other.axes for other in inner)
 
     def _vector_cost(self, statements: Sequence[Statement], axis: Axis, width: int) -> float:

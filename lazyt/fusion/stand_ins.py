@@ -15,6 +15,7 @@ LONGEST_RUN = 8192  # elements that one kernel instance reduces, where there wou
 SMALL = 4096  # elements for which a launch costs more than the work
 CACHED = 2**16  # elements that stay in cache whatever the order of access
 SMALL_PRODUCT = 512  # multiplications, too few for a tiled routine
+LEAST_PACKED = 2**17  # elements of weights, beyond which reading them in order matters
 MOST_SELECTED_PIECES = 4
 MOST_SELECTED_ELEMENTS = 64
 
@@ -81,6 +82,10 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
         or at_most(depth, TINY)
         or at_most(rows * depth * columns, SMALL_PRODUCT)
     )
+    # A loop's weights are packed once, and then even a single row is quickest in the tiled routine.
+    weights = b.operands[0] if b.op is Op.DIMSHUFFLE else b
+    if target.panel_bytes and node.ndim == 2 and weights in shapes.outer and not at_most(columns, TINY):
+        is_thin = is_thin and (at_most(depth, TINY) or at_most(depth * columns, LEAST_PACKED))
     if node.dtype in FLOATS and not target.is_one_program and not is_thin:
         return None
     batch = range(last - 1)

@@ -70,6 +70,7 @@ class _Motion:
         self, node: Variable, histories: Sequence[Variable], shapes: Shapes, target: Target, may_stack: bool
     ) -> None:
         self.histories = set(histories)
+        self.always_runs = shapes.hints.surely_at_most(1 - shapes.loops[node].length, 0)
         self.node, self.body, self.outer = node, node.attr, loop.outer_values(node)
         self.inside, self.hints, self.target, self.may_stack = (
             shapes.loops[node].inside,
@@ -210,8 +211,8 @@ class _Motion:
             | {self.stacked[x]: known[x] for x in self.stacked}
         )
         sums = dict(zip(self.sums, replace(list(self.sums.values()), values)))
-        finals = [
-            outer[x] + apply("where", steps > 0, sums[x], 0) if x in sums else final
-            for x, final in zip(body.carries, finals)
-        ]
-        return loop.Results(steps, finals, [known[x] for x in body.outputs])
+        for k, x in enumerate(body.carries):
+            if x in sums:
+                added = sums[x] if self.always_runs else apply("where", steps > 0, sums[x], 0)
+                finals[k] = prim.like(added, outer[x]) if prim.known_value(outer[x]) == 0 else outer[x] + added
+        return loop.Results(steps, finals[: len(body.carries)], [known[x] for x in body.outputs])
