@@ -3,7 +3,7 @@
 They take well-formed operands: `lazyt.tensor` converts and checks what users pass. Sizes are int64 scalars.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ class Call(NamedTuple):
 
     name: str
     arrays: int
+    options: tuple[Hashable, ...] = ()  # which the routine gets after the arrays
 
 
 @dataclass(frozen=True, eq=False)

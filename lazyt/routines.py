@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, linalg
 
+from lazyt.primitives import Call
 
-def run(name: str, out: Tensor, *arrays: Tensor) -> None:
+
+def run(call: Call, out: Tensor, *arrays: Tensor) -> None:
     if out.numel():
-        out.copy_(_ROUTINES[name](*arrays))
+        out.copy_(_ROUTINES[call.name](*arrays, *call.options))
 
 
 def _unless(has_failed: Tensor, result: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ def _call_library(step: Library, words: list[int]) -> None:
         numbers = [next(sizes) for _ in shape]
         memory = (ctypes.c_char * (math.prod(numbers) * ITEMSIZE[buffer.dtype])).from_address(address)
         tensors.append(torch.from_numpy(np.ndarray(numbers, buffer.dtype, memoryview(memory))))
-    routines.run(step.name, *tensors)
+    routines.run(step.call, *tensors)
 
 
 def _aligned(nbytes: int) -> np.ndarray:

@@ -162,8 +162,8 @@ class Function:
     def maximum(self, x: Integer, y: Integer) -> Register:
         return self.select(self.less(x, y), y, x)
 
-    def blocks_in(self, count: Integer, size: int) -> Register:
-        return self.binary("sdiv", self.add(count, size - 1), size)
+    def blocks_in(self, count: Integer, size: Integer) -> Register:
+        return self.binary("sdiv", self.add(count, self.subtract(size, 1)), size)
 
     def select(self, condition: Register, x: Integer, y: Integer) -> Register:
         condition, x, y = self.matched(condition, x, y)

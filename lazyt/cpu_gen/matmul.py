@@ -35,18 +35,21 @@ class _Matmul:
         self.panel = own_panel = f.allocate(dtype, count=self.run * self.width)
         packed_a = f.allocate(dtype, count=self.run * BLOCK_ROWS)
         panels = f.blocks_in(self.columns, self.width)
-        jobs = f.multiply(f.blocks_in(rows, BLOCK_ROWS), panels)
+        # Equal blocks of whole tiles, and enough of them for every worker.
+        blocks = f.maximum(f.blocks_in(rows, BLOCK_ROWS), f.blocks_in(workers, f.maximum(panels, 1)))
+        block_rows = f.multiply(f.blocks_in(f.maximum(f.blocks_in(rows, blocks), 1), tile_rows[-1]), tile_rows[-1])
+        jobs = f.multiply(f.blocks_in(rows, block_rows), panels)
         first_job, end_job = (f.binary("sdiv", f.multiply(jobs, k), workers) for k in (worker, f.add(worker, 1)))
         is_transposed = f.binary("and", f.equal(strides[0], 1), f.less(1, strides[1]))
 
         with f.loop(0, f.maximum(depth, 1), self.run) as start, f.loop(first_job, end_job) as job:
             self.count, self.is_first = f.minimum(f.subtract(depth, start), self.run), f.equal(start, 0)
             top, left = (
-                f.multiply(f.binary("sdiv", job, panels), BLOCK_ROWS),
+                f.multiply(f.binary("sdiv", job, panels), block_rows),
                 f.multiply(f.binary("srem", job, panels), self.width),
             )
             height, wide = (
-                f.minimum(f.subtract(rows, top), BLOCK_ROWS),
+                f.minimum(f.subtract(rows, top), block_rows),
                 f.minimum(f.subtract(self.columns, left), self.width),
             )
             self.is_full = f.equal(wide, self.width)

@@ -123,7 +123,7 @@ class Block:
             return [Matmul(self.view(node), a, b, self.shapes[node], self.shapes[node.operands[0]][-1])]
         if node.op is Op.LIBRARY:
             memory = [self.view(x).buffer for x in [node, *self.roots.needs(node)]]
-            return [Library(node.attr.name, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])]
+            return [Library(node.attr, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])]
         return [
             self.copy(self.view(node).buffer, node.operands[0]),
             *launches(self._writing_kernel(node), self.hints, self.target),

@@ -88,7 +88,7 @@ def _renamed(steps: Sequence[Step], home: Mapping[Buffer, Buffer]) -> list[Step]
     def moved(part: object) -> object:
         if isinstance(part, View):
             return dataclasses.replace(part, buffer=home.get(part.buffer, part.buffer))
-        if isinstance(part, list):
+        if type(part) is list:
             return list(map(moved, part))
         return home.get(part, part) if isinstance(part, Buffer) else part
 

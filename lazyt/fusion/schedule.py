@@ -11,7 +11,7 @@ import numpy as np
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Axis, Index, Symbol, call
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value
-from lazyt.primitives import Failure
+from lazyt.primitives import Call, Failure
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Matmul:
 class Library:
     """Call one of `lazyt.routines`. The first of the contiguous `buffers` takes the result."""
 
-    name: str
+    call: Call
     buffers: list[Buffer]
     shapes: list[tuple[Index, ...]]
 

@@ -116,7 +116,9 @@ class Explanation:
         if isinstance(step, Copy):
             return "copy", 2 * self._number(step.count) * ITEMSIZE[step.source.dtype]
         if isinstance(step, Library):
-            return f"{step.name} of {self._shape(step.shapes[1])}", sum(self._number(b.nbytes) for b in step.buffers)
+            return f"{step.call.name} of {self._shape(step.shapes[1])}", sum(
+                self._number(b.nbytes) for b in step.buffers
+            )
         if isinstance(step, Matmul):
             *batch, rows, columns = step.shape
             elements = product(batch) * (rows * columns + (rows + columns) * step.depth)

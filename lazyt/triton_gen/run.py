@@ -115,7 +115,7 @@ class Run:
                     self._action(step)()
                 case Library():
                     with _full_precision():
-                        routines.run(step.name, *map(self._shaped, step.buffers, step.shapes))
+                        routines.run(step.call, *map(self._shaped, step.buffers, step.shapes))
                 case Copy():
                     count = step.count.evaluate(values)
                     memory[step.destination][:count].copy_(memory[step.source][:count])
