@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from test_derivatives import assert_all_close, cpu  # noqa: F401
+from test_derivatives import assert_all_close
 
 import lazyt
 import lazyt.tensor as T

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_derivatives import V, assert_all_close, check_derivatives, cpu, run  # noqa: F401
+from test_derivatives import V, assert_all_close, check_derivatives, run
 
 import lazyt
 import lazyt.tensor as T

@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
-from test_derivatives import assert_all_close, check_derivatives, cpu, run  # noqa: F401
+from test_derivatives import assert_all_close, check_derivatives, run
 
 import lazyt
 import lazyt.tensor as T
