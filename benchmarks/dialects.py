@@ -6,7 +6,7 @@ After a training workload is compiled, `moments()` gives Adam's first moments, w
 """
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -172,6 +172,33 @@ class Jax:
         return lambda: [x.block_until_ready() for x in f(params, data)]
 
 
+class JaxAssociative(Jax):
+    """An affine step is a small matrix for each lane, and `associative_scan` multiplies those in parallel."""
+
+    def scan(self, step: Callable, init: list, sequences: Sequence = (), n_steps: int | None = None) -> list[Array]:
+        (taps,) = (x if isinstance(x, tuple) else (x,) for x in init)
+        zero, order = self.xp.zeros_like(taps[0]), range(len(taps))
+
+        def affine_map(*items: Array) -> tuple[list, list]:
+            offset, linear = self.jax.linearize(lambda *old: [*old[1:], *step(*items, *old)], *[zero] * len(taps))
+            return [linear(*(zero + (i == j) for i in order)) for j in order], offset
+
+        def times(columns: list, vector: Sequence[Array]) -> list[Array]:
+            return [sum(columns[j][i] * vector[j] for j in order) for i in order]
+
+        def compose(first: tuple, then: tuple) -> tuple[list, list]:
+            offset = [a + b for a, b in zip(times(then[0], first[1]), then[1])]
+            return [times(then[0], column) for column in first[0]], offset
+
+        columns, offset = self.jax.lax.associative_scan(compose, self.jax.vmap(affine_map)(*sequences))
+        return [times(columns, taps)[-1] + offset[-1]]
+
+    def compile(self, w: Workload) -> Call:
+        if not w.is_affine:
+            raise Unsupported
+        return super().compile(w)
+
+
 class TorchCompile:
     """Loop-free workloads only: torch.compile unrolls Python loops."""
 
@@ -202,7 +229,7 @@ class TorchCompile:
     def moments(self) -> list[Array]:
         return [s[1] for s in self.state]
 
-    def compile(self, w: Workload) -> Call:
+    def eager(self, w: Workload) -> Call:
         torch = self.torch
         params, data = self.load(w)
 
@@ -222,9 +249,46 @@ class TorchCompile:
             return [torch.func.hessian(lambda p: value([p, *params[1:]]))(params[0])]
 
         value(params)  # refuse a loop here, outside the compiler
-        body = {"value": lambda: [value(params)], "grad": grad, "train": train, "hessian": hessian}[w.kind]
-        f = torch.compile(body, mode="reduce-overhead" if self.device == "cuda" else None)
-        return f if self.device == "cpu" else lambda: (f(), torch.cuda.synchronize())[0]
+        return {"value": lambda: [value(params)], "grad": grad, "train": train, "hessian": hessian}[w.kind]
+
+    def compile(self, w: Workload) -> Call:
+        f = self.torch.compile(self.eager(w), mode="reduce-overhead" if self.device == "cuda" else None)
+        return f if self.device == "cpu" else lambda: (f(), self.torch.cuda.synchronize())[0]
+
+
+class TorchGraph(TorchCompile):
+    """Python loops of eager operations. On a GPU the second call is captured as a CUDA graph, and then replayed."""
+
+    def scan(self, step: Callable, init: list, sequences: Sequence = (), n_steps: int | None = None) -> list[Array]:
+        windows, rows = [x if isinstance(x, tuple) else (x,) for x in init], []
+        for items in zip(*sequences) if sequences else [()] * n_steps:
+            rows.append(step(*items, *(x for window in windows for x in window)))
+            windows = [(*window[1:], x) for window, x in zip(windows, rows[-1])]
+        return [self.torch.stack(history) for history in zip(*rows)]
+
+    def solve(self, a: Array, b: Array) -> Array:
+        return self.torch.linalg.solve_ex(a, b).result  # `solve` reads a flag back, which a capture forbids
+
+    def compile(self, w: Workload) -> Call:
+        cuda, f = self.torch.cuda, self.eager(w)
+        if self.device == "cpu":
+            return f
+
+        def calls() -> Iterator[list[Array]]:
+            graph, aside = cuda.CUDAGraph(), cuda.Stream()
+            cuda.synchronize()
+            with cuda.stream(aside):
+                results = f()
+            cuda.synchronize()
+            yield results
+            with cuda.graph(graph, stream=aside):
+                results = f()
+            while True:
+                graph.replay()
+                cuda.synchronize()
+                yield results
+
+        return calls().__next__
 
 
 class TorchLayer(TorchCompile):
@@ -260,7 +324,9 @@ DIALECTS = {
     "pytensor": lambda device: TheanoStyle("pytensor", device),
     "jax": Jax,
     "jax-unroll8": lambda device: Jax(device, unroll=8),
+    "jax-associative": JaxAssociative,
     "torch.compile": TorchCompile,
+    "torch.graph": TorchGraph,
     "torch.nn": TorchLayer,
 }
 

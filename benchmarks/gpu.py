@@ -18,6 +18,7 @@ from benchmarks import machine
 
 ROOT = Path(__file__).parent.parent
 MOST_WORKERS = 16  # each holds a CUDA context
+PEERS = "lazyt,jax,jax-associative,torch.graph,torch.nn"
 GRACE_SECONDS = 5  # for an interrupted stage to print what it has, such as pytest's failures
 
 
@@ -93,7 +94,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     machine.add_device_option(parser, default="cuda")
     parser.add_argument("--report", type=Path, default="gpu-report.md", help="the file to write (default: %(default)s)")
-    parser.add_argument("--libs", default="lazyt,jax", help="passed to benchmarks.peers (default: %(default)s)")
+    parser.add_argument("--libs", default=PEERS, help="passed to benchmarks.peers (default: %(default)s)")
     args = parser.parse_args(argv)
     title = "lazyt on a GPU" if args.device == "cuda" else "lazyt on the CPU: a rehearsal, with no GPU results"
     passed = write_report(args.report, f"# {title}\n\n{machine.describe(args.device)}", stages(args.device, args.libs))

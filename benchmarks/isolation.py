@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.dialects import DIALECTS, Call
 from benchmarks.measure import median_seconds, on_host
+from benchmarks.recurrences import RECURRENCES
 from benchmarks.workloads import WORKLOADS
 
 CACHE_VARIABLES = ["LAZYT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR"]
@@ -57,7 +58,7 @@ def _compile(name: str, library: str, device: str, cache: str) -> tuple[float, l
     warnings.simplefilter("ignore")
     os.environ.update(dict.fromkeys(CACHE_VARIABLES, cache), PYTENSOR_FLAGS=f"base_compiledir={cache}")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first JAX process takes most of the GPU's memory
-    workload, dialect = WORKLOADS[name](np.random.default_rng(0)), DIALECTS[library](device)
+    workload, dialect = (WORKLOADS | RECURRENCES)[name](np.random.default_rng(0)), DIALECTS[library](device)
     start = time.perf_counter()
     _compiled = dialect.compile(workload)
     _compiled()

@@ -12,6 +12,7 @@ from benchmarks import machine, table
 from benchmarks.dialects import DIALECTS, Unsupported, package_of
 from benchmarks.isolation import Measurement, measure_all
 from benchmarks.measure import agrees
+from benchmarks.recurrences import RECURRENCES
 from benchmarks.workloads import WORKLOADS
 
 FAILURES = ("FAILED", "WRONG")
@@ -52,14 +53,16 @@ def report_workload(name: str, outcomes: dict[str, Measurement | Exception]) -> 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--recurrences", action="store_true", help="run the loops of recurrences.py instead")
     machine.add_device_option(parser)
     parser.add_argument("--libs", default="lazyt,jax", help=f"any of {','.join(DIALECTS)} (default: %(default)s)")
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each cell")
     parser.add_argument("--jobs", type=int, default=1, help="cells to compile at once; each is still timed alone")
     args = parser.parse_args(argv)
-    args.names, args.libs = args.names or list(WORKLOADS), args.libs.split(",")
-    if unknown := [name for name in args.names if name not in WORKLOADS]:
-        parser.error(f"no workload is named {unknown[0]!r}; there are {', '.join(WORKLOADS)}")
+    known = RECURRENCES if args.recurrences else WORKLOADS
+    args.names, args.libs = args.names or list(known), args.libs.split(",")
+    if unknown := [name for name in args.names if name not in known]:
+        parser.error(f"no workload is named {unknown[0]!r}; there are {', '.join(known)}")
     if unknown := [library for library in args.libs if library not in DIALECTS]:
         parser.error(f"no library is named {unknown[0]!r}; there are {', '.join(DIALECTS)}")
     if args.jobs < 1:

@@ -17,7 +17,8 @@ def biquad(rng: Rng, channels: int, length: int, dtype: str = "float32") -> Work
         zero = d.xp.zeros_like(gain)
         return d.scan(lambda x, y2, y1: [gain * x + 1.25 * y1 - 0.75 * y2], [(zero, zero)], [x])[0]
 
-    return Workload("value", fn, [normal(rng, channels, dtype=dtype)], [normal(rng, length, channels, dtype=dtype)])
+    gain, signal = normal(rng, channels, dtype=dtype), normal(rng, length, channels, dtype=dtype)
+    return Workload("value", fn, [gain], [signal], is_affine=True)
 
 
 def holt_winters(rng: Rng, series: int, length: int, period: int) -> Workload:

@@ -21,6 +21,7 @@ class Workload:
     params: list[np.ndarray]
     data: list[np.ndarray]
     torch_layer: Callable | None = None
+    is_affine: bool = False  # its loop is elementwise, and affine in its state
 
 
 def normal(rng: np.random.Generator, *shape: int, scale: float = 1.0, dtype: str = "float32") -> np.ndarray:
@@ -104,7 +105,7 @@ def garch(rng: np.random.Generator) -> Workload:
         return d.xp.sum(d.xp.log(var) + r[1:] ** 2 / var)
 
     params = [np.asarray(x) for x in (0.1, 0.15, 0.7)]
-    return Workload("grad", fn, params, [normal(rng, 10_000, dtype="float64")])
+    return Workload("grad", fn, params, [normal(rng, 10_000, dtype="float64")], is_affine=True)
 
 
 def ar2_taps(rng: np.random.Generator) -> Workload:
@@ -114,7 +115,7 @@ def ar2_taps(rng: np.random.Generator) -> Workload:
         return d.xp.mean(y * y)
 
     params = [normal(rng, 256, scale=0.1), normal(rng, 256, scale=0.1)]
-    return Workload("grad", fn, params, [normal(rng, 2000, 256)])
+    return Workload("grad", fn, params, [normal(rng, 2000, 256)], is_affine=True)
 
 
 def hmm_forward(rng: np.random.Generator) -> Workload:

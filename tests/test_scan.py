@@ -326,3 +326,9 @@ def test_reading_only_the_last_step_keeps_no_history(monkeypatch, kind):
         tracemalloc.stop()
     assert_array_equal(result, steps)
     assert peak < steps * start.nbytes / 50
+
+
+def test_a_step_may_read_an_empty_intermediate(device):
+    nothing = T.lvector()
+    out, _ = scan(lambda h: h + T.concatenate([nothing * 2, h]).sum(), outputs_info=x, n_steps=2)
+    assert function([x, nothing], out[-1])([1, 2], np.zeros(0, int)).tolist() == [13, 14]

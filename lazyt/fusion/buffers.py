@@ -15,6 +15,7 @@ from lazyt.fusion.schedule import (
     Reserve,
     Resident,
     Step,
+    all_steps,
     own_buffers,
     touched_buffers,
 )
@@ -119,7 +120,8 @@ def allocate(program: Program) -> None:
         new_steps: list[Step] = []
         for k, step in enumerate(steps):
             placed.update(step.private if isinstance(step, Resident) else ())
-            for buffer in dict.fromkeys(b for b in own_buffers(step) if b not in placed):
+            parts = all_steps([step]) if isinstance(step, Resident) else [step]  # no step writes an empty operand
+            for buffer in dict.fromkeys(b for part in parts for b in own_buffers(part) if b not in placed):
                 placed.add(buffer)
                 is_known = program.hints.knows(buffer.count) and buffer not in handed_back
                 if is_known and (not may_be_skipped or program.hints.at_most(buffer.count, MOST_IDLE_ELEMENTS)):

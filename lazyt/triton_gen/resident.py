@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lazyt.fusion import schedule
 from lazyt.fusion.index import ZERO, Index, Symbol, product
-from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, const
+from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, View, const
 from lazyt.fusion.schedule import Copy, Launch, Let, Loop, Program, Read, Resident, Step, Verify
 from lazyt.fusion.transforms import copy_kernel
 from lazyt.triton_gen.cells import Cell, Cells
@@ -207,7 +207,7 @@ class _InnerKernelWriter(KernelWriter):
         if not (access := self.outer.cells.accesses.get((self.kernel, store.buffer, store.offset))):
             super().store(store)
             if store.buffer is self.outer.program.errors:
-                is_bad = f"({self.mask(axes, store.mask)}).to(tl.int32)"
+                is_bad = f"({self.mask(axes, store.mask) or literal(TRUE)}).to(tl.int32)"
                 self.out.write(f"ok = ok & ({is_bad if self.shape(axes) == '()' else f'tl.max({is_bad})'} == 0)")
             return
         value, own = self.out.names[store.value], [axis for axis in self.tiling.blocks if axis in axes]
