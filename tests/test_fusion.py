@@ -96,3 +96,63 @@ def test_rows_of_any_length(build):
     for shape in [(40, 1000), (0, 3), (1, 1), (5, 2), (2, 100_003), (40, 1000)]:
         data = normal(*shape, dtype="float64"), normal(shape[1], dtype="float64")
         assert_allclose(f(*data), build(np, *data), 1e-10, 1e-12)
+
+
+def ideal_bytes(f, *args):
+    return sum(np.asarray(x).nbytes for x in [*args, *f(*args)])
+
+
+def with_gradient(cost, inputs):
+    return lazyt.function(inputs, [cost, *T.grad(cost, inputs)])
+
+
+@pytest.mark.parametrize("shape", [(1031, 70), (520, 257)])
+def test_row_and_column_sums_share_a_pass(device, shape):
+    def outputs(np, x, w):
+        centred = np.tanh(x) - np.tanh(x).mean(1, keepdims=True)
+        return [centred * w, (centred * x).sum(0), (centred * w).sum(0), (centred**2).sum()]
+
+    x, w, data = T.dmatrix("x"), T.dvector("w"), normal(*shape, dtype="float64")
+    f = lazyt.function([x, w], outputs(T, x, w))
+    assert_all_close(f(data, data[0]), outputs(np, data, data[0]), atol=1e-10)
+    assert f.explain(data, data[0]).bytes_moved < 1.5 * ideal_bytes(f, data, data[0])
+
+
+def test_all_pairs_are_never_stored(device):
+    x, points = T.dmatrix("x"), normal(300, 3, dtype="float64")
+    f = with_gradient(T.exp(-((x[:, None] - x) ** 2).sum(2)).sum(), [x])
+    offsets = points[:, None] - points
+    weights = np.exp(-(offsets**2).sum(2))
+    assert_all_close(f(points), [weights.sum(), -4 * (weights[..., None] * offsets).sum(1)], atol=1e-10)
+    assert f.explain(points).bytes_moved < weights.nbytes / 2
+
+
+def test_a_long_softmax_reads_its_row_twice(device):
+    x, row = T.dmatrix("x"), normal(1, 20_011, dtype="float64") * 300
+    row[0, :9000] = -np.inf  # a whole run
+    f = lazyt.function([x], [T.softmax(x), T.logsumexp(x, 1)])
+    assert_all_close(f(row), [softmax(np, row, 1), np.logaddexp.reduce(row, 1)], 1e-10)
+    assert f.explain(row).bytes_moved < 3.1 * row.nbytes
+    row[0, -1] = np.inf
+    assert f(row)[1] == np.inf
+
+
+def test_a_scatter_computes_its_update(device):
+    table, rows, g = lazyt.shared(np.zeros((50, 40))), T.lvector("rows"), T.dmatrix("g")
+    f = lazyt.function([rows, g], updates={table: T.inc_subtensor(table[rows], -0.5 * T.tanh(g))})
+    args, want = (np.array([3, -1, 3, 7, 0]), normal(5, 40, dtype="float64")), np.zeros((50, 40))
+    f(*args)
+    np.add.at(want, args[0], -0.5 * np.tanh(args[1]))
+    assert_allclose(table.get_value(), want)
+    assert f.explain(*args).kernels[-1].operations == ("tanh", "multiply", "scatter")
+
+
+def test_an_optimiser_step_is_one_launch(device):
+    starts = [normal(*shape) for shape in [(70, 33), (33,), (5, 3, 2), (), (0, 4), (1100,)]]
+    weights, rate = [lazyt.shared(w) for w in starts], T.fscalar("rate")
+    speeds = [lazyt.shared(np.ones_like(w)) for w in starts]
+    updates = [pair for w, v in zip(weights, speeds) for pair in [(w, w - rate * v), (v, 0.5 * v + w)]]
+    f = lazyt.function([rate], updates=updates)
+    f(0.25)
+    assert_all_close([x.get_value() for x in weights + speeds], [w - 0.25 for w in starts] + [0.5 + w for w in starts])
+    assert f.explain(0.25, target="sm_90").launches == 1

@@ -32,3 +32,17 @@ def test_a_larger_loop_takes_two_launches_a_step_each_way():
     short, long = plan_for("lstm_train"), plan_for("lstm_train", repeats=2)
     chunks = 2 * 7  # each ends with a launch that advances the step counter
     assert "replayed" in str(short) and long.launches - short.launches <= 4 * 100 + chunks
+
+
+@pytest.mark.parametrize(
+    ("name", "most_bytes"),
+    [
+        ("elementwise_chain", 1.5 * 3 * 4 * 4_000_003),
+        ("softmax_xent", 1.5 * 2 * 4 * 4096 * 1000),
+        ("layernorm", 1.5 * 3 * 4 * 4096 * 768),
+        ("pairwise_energy", 1e6),
+    ],
+)
+def test_a_fused_workload_moves_little_more_than_its_arguments_and_results(name, most_bytes):
+    plan = plan_for(name)
+    assert plan.bytes_moved <= most_bytes and not any(kernel.spill_bytes for kernel in plan.kernels)

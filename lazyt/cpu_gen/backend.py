@@ -19,7 +19,12 @@ from lazyt.fusion.kernel import Buffer, Kernel
 from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
 
 TARGET = Target(
-    least_parallel=8, column_run=32, scatters_in_parallel=False, workers=threads.CORES, panel_bytes=matmul.panel_bytes()
+    least_parallel=8,
+    column_run=32,
+    column_runs=8,
+    scatters_in_parallel=False,
+    workers=threads.CORES,
+    panel_bytes=matmul.panel_bytes(),
 )
 
 _Ask = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)

@@ -1,10 +1,9 @@
 """Finds the conditions that change only near the ends of a loop, as those of a stencil do."""
 
-from lazyt.cpu_gen.vectorise import within
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Index
 from lazyt.fusion.kernel import Value, values_in
-from lazyt.fusion.nest import Pass
+from lazyt.fusion.nest import Pass, within
 
 MOST_DOUBLED_STATEMENTS = 400
 SHORTEST = 16

@@ -7,7 +7,7 @@ from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
 from lazyt.cpu_gen.operations import across_lanes, cast, operation, polynomial
-from lazyt.cpu_gen.vectorise import Vectoriser, cost_of
+from lazyt.cpu_gen.vectorise import Vectoriser, cost_of, short_stride
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Index, Symbol, product, total
@@ -131,6 +131,9 @@ class KernelFunction:
             part = f.load(self._address(buffer, offset, lanes)[0], dtype, used)
             return f.widened(part, lanes) if used == 1 else f.shuffle(part, [min(k, used - 1) for k in range(lanes)])
         mask = self._in_range(mask, lanes)
+        if not mask and lanes > 1 and buffer.dtype != "bool" and (step := short_stride(offset, self.axis)):
+            first = f.offset(self.pointers[buffer], self._index(offset, first_lane=True), dtype)
+            return f.shuffle(f.load(first, dtype, (lanes - 1) * step + 1), range(0, lanes * step, step))
         pointer, backwards = self._address(buffer, offset, lanes)
         if mask and pointer.lanes == lanes:  # reading a zero in place of each masked element needs no branches
             pointer, mask = f.select(mask, pointer, f.variable(constant(0))), None
@@ -141,6 +144,13 @@ class KernelFunction:
     def _store(self, store: Store) -> None:
         f, lanes = self.f, self.lanes
         value, own_mask = self.known[store.value], None if store.mask is TRUE else self.known[store.mask]
+        if store.sums:
+            so_far = f.select(
+                f.less(0, self.known[store.axes[0]]),
+                self._load(store.buffer, store.offset, None),
+                constant(0, value.dtype),
+            )
+            value = operation(f, "add", value.dtype, [so_far, value])
         if store.combine:
             value = operation(f, store.combine, value.dtype, [self._load(store.buffer, store.offset, own_mask), value])
         value, mask = f.widened(cast(f, value, stored_as(value.dtype)), lanes), self._in_range(own_mask, lanes)

@@ -1,13 +1,13 @@
 """Chooses which loops of a kernel run in vector lanes, from strides and sizes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from lazyt.cpu_gen import jit
 from lazyt.dtypes import FLOATS, ITEMSIZE
-from lazyt.fusion.hints import Hints
-from lazyt.fusion.index import Axis
+from lazyt.fusion.hints import TINY, Hints
+from lazyt.fusion.index import Axis, Index
 from lazyt.fusion.kernel import Kernel, Store, Value
-from lazyt.fusion.nest import Pass, Statement
+from lazyt.fusion.nest import Pass, Statement, within
 from lazyt.scalar_ops import OPS
 
 LONG = 256  # longer loops all count as this long
@@ -22,11 +22,10 @@ def cost_of(statement: Value | Store) -> int:
     )
 
 
-def within(statements: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, Pass):
-            yield from within(statement.body)
+def short_stride(offset: Index, axis: Axis | None) -> int | None:
+    """A stride so short that loading everything between the lanes beats gathering them."""
+    stride = offset.stride(axis) if axis else None
+    return stride.number if stride is not None and stride.number in range(2, TINY + 1) else None
 
 
 def _registers(group: Sequence[Pass]) -> int:
@@ -87,5 +86,9 @@ class Vectoriser:
             stride = offset.stride(axis) if offset else 0
             is_access = isinstance(statement, Store) or statement.op == "load"
             is_scattered = stride is None or (is_access and stride not in (0, 1, -1))
-            total += 1.5 * width if is_scattered else cost_of(statement)
+            is_plain_load = isinstance(statement, Value) and statement.op == "load" and not statement.operands
+            if offset and is_plain_load and (step := short_stride(offset, axis)):
+                total += 2 * step
+            else:
+                total += 1.5 * width if is_scattered else cost_of(statement)
         return total

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable, operation
@@ -27,6 +28,7 @@ from lazyt.fusion.schedule import (
 )
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.stand_ins import pieces_of
+from lazyt.fusion.transforms import in_runs
 from lazyt.graph import answer_with, evaluate
 
 
@@ -132,9 +134,9 @@ class Block:
     def copy(self, destination: Buffer, node: Variable) -> Copy:
         return Copy(destination, self.view(self.roots.storage_of(node)).buffer, self.shapes.count(node))
 
-    def _fused_kernel(self, task: Task) -> Kernel:
-        expander, memo = Expander(self.shapes, self.roots.stand_ins), dict[Element, Value]()
-        inside = {root.node for root in task.members if not root.checks} | self.shapes.on_host
+    def _evaluator(self, expander: Expander, members: Sequence[Root]) -> Callable[[Element], Value]:
+        """Gives the values of elements in a kernel that computes `members`, and loads all other roots."""
+        inside = {root.node for root in members if not root.checks} | self.shapes.on_host
 
         def expand(wanted: Element) -> Expansion:
             node = wanted.node
@@ -142,20 +144,28 @@ class Block:
                 return load(self.view(node).buffer, self.view(node).address(wanted.indices), wanted.mask)
             return (yield from expander(wanted))
 
+        return functools.partial(evaluate, rule=expand, memo={})
+
+    def _fused_kernel(self, task: Task) -> Kernel:
+        value_of = self._evaluator(expander := Expander(self.shapes, self.roots.stand_ins), task.members)
         grid = [self.hints.axis(lane[task.members[0]].extent) for lane in task.grid]
         read_outside = {read.node for later in task.needed_by for root in later.members for read in root.reads}
         stores = []
         for root in task.members:
             indices, serial = self._indices(root, {lane[root]: axis for lane, axis in zip(task.grid, grid)}, expander)
             if root.checks:
-                index = evaluate(element(root.node.operands[0], indices), expand, memo)
+                index = value_of(element(root.node.operands[0], indices))
                 stores += self._index_check(root.node, as_int64(index), serial)
             elif root.node in self.written or root.node in self.roots.stored or root.node in read_outside:
                 view = self.written.get(root.node) or self.view(root.node)
-                value = evaluate(element(root.node, indices), expand, memo)
-                stores.append(Store(view.buffer, view.address(indices), value, serial))
-        fused = (node for root in task.members for node in reversed(root.fused) if node.op in _NAMED_OPS)
-        return Kernel(tuple(grid), tuple(stores), tuple(dict.fromkeys(map(operation, fused))))
+                value = value_of(element(root.node, indices))
+                stores.append(Store(view.buffer, view.address(indices), value, serial, sums=bool(root.runs)))
+        kernel = Kernel(tuple(grid), tuple(stores), _operations(task.members))
+        for root in task.members:
+            if root.runs:
+                rows = next(axis for lane, axis in zip(task.grid, grid) if lane[root] is root.runs.axis)
+                return in_runs(kernel, rows, root.runs.length, self.hints, self.target)
+        return kernel
 
     def _indices(
         self, root: Root, parallel: dict[Axis, Axis], expander: Expander
@@ -182,10 +192,8 @@ class Block:
         indices = [axis.index for axis in axes]
         expander = Expander(self.shapes, self.roots.stand_ins)
 
-        def read(wanted: Element) -> Value:
-            view = self.strided(wanted.node)
-            return load(view.buffer, view.address(wanted.indices))
-
+        writers = [self.roots.writers[node]] if node in self.roots.writers else []
+        read = self._evaluator(expander, ()) if writers else self._loaded
         if positions:
             where = answer_with(read, expander.indexed(node, node.attr.axes, positions, indices, ()))
         else:
@@ -198,7 +206,11 @@ class Block:
         store = Store(
             view.buffer, view.address(where.indices), value, tuple(axes[:first_parallel]), where.mask, combine, atomic
         )
-        return Kernel(tuple(axes[first_parallel:]), (store,), (operation(node),))
+        return Kernel(tuple(axes[first_parallel:]), (store,), (*_operations(writers), operation(node)))
+
+    def _loaded(self, wanted: Element) -> Value:
+        view = self.strided(wanted.node)
+        return load(view.buffer, view.address(wanted.indices))
 
     def nested(
         self,
@@ -212,3 +224,7 @@ class Block:
 
 
 _NAMED_OPS = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.GATHER, Op.CONCAT, Op.PLACE, Op.IOTA, Op.MATMUL})
+
+
+def _operations(roots: Sequence[Root]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(operation(x) for root in roots for x in reversed(root.fused) if x.op in _NAMED_OPS))

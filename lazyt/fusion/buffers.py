@@ -120,7 +120,7 @@ def allocate(program: Program) -> None:
         new_steps: list[Step] = []
         for k, step in enumerate(steps):
             placed.update(step.private if isinstance(step, Resident) else ())
-            parts = all_steps([step]) if isinstance(step, Resident) else [step]  # no step writes an empty operand
+            parts = [step] if isinstance(step, Loop) else all_steps([step])
             for buffer in dict.fromkeys(b for part in parts for b in own_buffers(part) if b not in placed):
                 placed.add(buffer)
                 is_known = program.hints.knows(buffer.count) and buffer not in handed_back

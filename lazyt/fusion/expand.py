@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
@@ -177,13 +178,20 @@ class Expander:
             busy.add(axis)
             inner[k] = first + axis.index
         value = yield element(x, inner, guards)
+        if combine == "sum_exp":
+            top = _reduced("maximum", loops, value)
+            shift = where(kernel.compute("absolute", top) < math.inf, top, 0)
+            return _reduced("add", loops, kernel.compute("exp", value - shift))
         combine = COMBINERS[combine]
         if accumulator == "bool":
             combine, accumulator = "maximum" if combine in ("add", "maximum") else "minimum", "uint8"
-        value = value.to(accumulator)
-        for axis in reversed(loops):
-            value = kernel.reduce(combine, axis, value)
-        return value.to(node.dtype)
+        return _reduced(combine, loops, value.to(accumulator)).to(node.dtype)
+
+
+def _reduced(combine: str, axes: Sequence[Axis], value: Value) -> Value:
+    for axis in reversed(axes):
+        value = kernel.reduce(combine, axis, value)
+    return value
 
 
 def as_int64(index: Value) -> Value:

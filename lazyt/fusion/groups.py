@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 from lazyt.expr import Op, Variable
 from lazyt.fusion.expand import Element
+from lazyt.fusion.hints import CACHED, LONGEST_RUN, SMALL
 from lazyt.fusion.index import Axis, Index, product
 from lazyt.fusion.roots import MOST_FUSED_NODES, Root, Roots
-from lazyt.fusion.stand_ins import CACHED, LONGEST_RUN, SMALL
+from lazyt.fusion.split import WIDEST_SUMS
 
 # One parallel axis of a kernel: the axis of each member that runs along it.
 Lane = dict[Root, Axis]
@@ -54,8 +55,9 @@ class Grouping:
         members = [unit for unit in self.units if isinstance(unit, Root)]
         if not roots.target.unrolls:
             return  # stages of one program pass their arrays on in registers anyway, and need fewer of them apart
+        self._join_users_of_one_array(members, lambda root: root.shares)
         self._join_producers(members)
-        self._join_readers_of_one_array(members)
+        self._join_users_of_one_array(members, lambda root: root.reads)
         self._join_small_twins(members)
 
     def producer(self, node: Variable) -> Task | None:
@@ -69,10 +71,10 @@ class Grouping:
             for source in sorted(sources, key=lambda source: -self.task_of[source].number):
                 self._try_to_join(self.task_of[source], self.task_of[root], [])
 
-    def _join_readers_of_one_array(self, members: Sequence[Root]) -> None:
+    def _join_users_of_one_array(self, members: Sequence[Root], used: Callable[[Root], list[Element]]) -> None:
         readers: dict[Variable, list[tuple[Root, Element]]] = defaultdict(list)
         for root in members:
-            for read in root.reads:
+            for read in used(root):
                 if read.axes >= set(root.loops) or root.checks or any(r.checks for r, _ in readers[read.node][-1:]):
                     for other, its_read in readers[read.node][-NEIGHBOURS:]:
                         pairs = [(a.atom, b.atom) for a, b in zip(its_read.indices, read.indices)]
@@ -118,8 +120,25 @@ class Grouping:
         ]
         if len({lane[root] for lane in grid for root in members}) < len(grid) * len(members):
             return  # a diagonal access pairs one axis with two
-        if self._computes_each_once(members, grid) and self._pays(members, grid, first, second):
+        if not self._computes_each_once(members, grid) or not self._keeps_runs(members, grid):
+            return
+        if self._pays(members, grid, first, second):
             self._join(first, second, grid)
+
+    def _keeps_runs(self, members: Sequence[Root], grid: Sequence[Lane]) -> bool:
+        """Whether the runs lie along one lane, there are enough of them, and an instance can hold their sums."""
+        summing = {root: root.runs for root in members if root.runs}
+        if not summing:
+            return True
+        if not any(all(lane[root] is runs.axis for root, runs in summing.items()) for lane in grid):
+            return False
+        instances, lengths = product(lane[members[0]].extent for lane in grid), {r.length for r in summing.values()}
+        held = [product(a.extent for a in _serial_axes(root, grid) if a.tiny is None) for root in summing]
+        return (
+            len(lengths) == 1
+            and all(self.hints.surely_at_most(count, WIDEST_SUMS) for count in held)
+            and not self.hints.at_most(instances, self.roots.target.least_parallel * max(lengths) - 1)
+        )
 
     def _computes_each_once(self, members: Sequence[Root], grid: Sequence[Lane]) -> bool:
         """Whether members read each other only in step with their own loops, along the axes that leave the grid."""

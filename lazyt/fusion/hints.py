@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from lazyt.fusion.index import Atom, Axis, Index, Symbol, call
 
 TINY = 4  # the longest axis that is unrolled
+SMALL = 4096  # elements for which a launch costs more than the work
+LONGEST_RUN = 8192  # elements that one kernel instance reduces, where there would otherwise be too few instances
+CACHED = 2**16  # elements that stay in cache whatever the order of access
 
 
 class Guards(dict[Index, tuple[float, float]]):

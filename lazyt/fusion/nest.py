@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lazyt.fusion.index import Axis
@@ -32,6 +32,13 @@ class Pass:
 Statement = Value | Store | Pass
 Pending = tuple[Store, tuple[Axis, ...]]  # a store, and the loops still to be opened for it
 MayKeep = Callable[[Axis, Value], bool]
+
+
+def within(statements: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Pass):
+            yield from within(statement.body)
 
 
 def nest(kernel: Kernel, may_keep: MayKeep) -> list[Statement]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lazyt.expr import Op, Variable, walk
 from lazyt.fusion import buffers
 from lazyt.fusion.block import Block
+from lazyt.fusion.bundles import bundled
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, product
 from lazyt.fusion.kernel import Buffer, View
@@ -70,7 +71,7 @@ def plan(
     block = Block(program, target, shapes, views, [node for node, _ in late], copied)
     for (_, result), buffer in zip(late, block.result_buffers):
         result.buffer = buffer
-    program.steps = block.steps
+    program.steps = bundled(block.steps, hints, target.bundled_parameters)
     buffers.allocate(program)
     return program, resized
 

@@ -11,18 +11,24 @@ from lazyt import primitives as prim
 from lazyt.expr import Op, Variable
 from lazyt.fusion import kernel
 from lazyt.fusion.expand import Element, Expander, element
-from lazyt.fusion.hints import TINY
+from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Axis, Index, product, total
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
-from lazyt.fusion.stand_ins import CACHED, MOST_SELECTED_PIECES, Piece, is_written_in_place, pieces_of, stand_in
+from lazyt.fusion.stand_ins import MOST_SELECTED_PIECES, Piece, is_written_in_place, pieces_of, stand_in
 from lazyt.graph import answer_with, toposort
 from lazyt.scalar_ops import OPS
 
 MOST_FUSED_NODES = 400  # keeps compile time linear in the size of the graph
 MOST_COPIES = 4  # of an inlined node, however cheap
+CHEAP = 4  # additions, which cost less than storing a small array and reading it back
 COSTLY_PIECES = 20  # additions
 VIEWS = frozenset({Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE})
+
+
+class Runs(NamedTuple):
+    axis: Axis
+    length: int
 
 
 @dataclass(eq=False)
@@ -30,7 +36,8 @@ class Root:
     """A node that gets a loop nest of its own, over `axes` (None where the size is known to be 1).
 
     `loops` are its axes and those it reduces, tiny ones aside. `reads` are the elements that it needs from other
-    roots and from memory. A root that `checks` tests a POSITION's operand instead of computing a value.
+    roots and from memory, and `shares` those that other roots compute too. A root that `checks` tests a POSITION's
+    operand instead of computing a value. Of one that has `runs`, only the sum over each is stored.
     """
 
     node: Variable
@@ -39,7 +46,13 @@ class Root:
     checks: bool
     loops: list[Axis] = field(default_factory=list)
     reads: list[Element] = field(default_factory=list)
+    shares: list[Element] = field(default_factory=list)
     fused: list[Variable] = field(default_factory=list)
+    runs: Runs | None = None
+
+    @property
+    def indices(self) -> list[Index]:
+        return [ZERO if axis is None else axis.index for axis in self.axes]
 
     @property
     def work(self) -> Index:
@@ -58,7 +71,7 @@ class Roots:
 
     `in_memory` are the block's leaves. Each of `outputs` gets a buffer of its own, while `written` nodes go into
     views that exist already. `opaque` nodes are made by something other than a fused kernel. Those in
-    `assembled` are made by the roots that store their pieces.
+    `assembled` are made by the roots that store their pieces, and those in `writers` compute their own updates.
     """
 
     def __init__(
@@ -76,6 +89,7 @@ class Roots:
         self.roots: list[Root] = []
         self.opaque: list[Variable] = []
         self.assembled: dict[Variable, list[Piece]] = {}
+        self.writers: dict[Variable, Root] = {}
         self.order = toposort([*outputs, *written], self._edges)
         self.stored: set[Variable] = set()
         self.outputs = [self._own_storage(node) for node in outputs]
@@ -163,6 +177,8 @@ class Roots:
         """The nodes that an opaque node reads from memory."""
         if node in self.assembled:
             return [piece.value for piece in self.assembled[node]]
+        if node in self.writers:
+            return [self.storage_of(node.operands[0]), *(read.node for read in self.writers[node].reads)]
         if node.op is Op.MATMUL:
             return [self.locate(x, forwards=True)[1].node for x in node.operands]
         if node.op is Op.LIBRARY:
@@ -189,18 +205,56 @@ class Roots:
                 continue
             if node in needs:
                 self.opaque.append(node)
-                self.stored.update(needs[node])
+                if node.op in (Op.PLACE, Op.SCATTER) and self._computes_its_update(node):
+                    self._add_writer(node)
+                self.stored.update(self.needs(node) if node in self.writers else needs[node])
             is_root = not self.is_provided(node) and node.op is not Op.CONSTANT
             is_root = is_root and (node in self.stored or node in written or self._is_worth_a_root(node, list(demands)))
             if is_root and node not in written and (pieces := pieces_of(node, self.shapes)):
                 self._assemble(node, pieces)
+            elif is_root and _sums_columns(node):
+                self._sum_in_runs(node)
             elif is_root:
                 self._add_root(node)
+            is_shared = len({root for root, _ in demands}) > 1 and self._cones[node].cost > CHEAP
             for root, wanted in demands:
                 if (is_root and node not in self.shapes.on_host) or self.is_provided(node):
                     root.reads.append(wanted)
                 else:
                     self._inline(root, wanted)
+                    root.shares += [wanted] * (is_shared and self._is_large(node))
+        self.stored.update(read.node for writer in self.writers.values() for read in writer.reads)
+
+    def _computes_its_update(self, write: Variable) -> bool:
+        """Not if it reads the array that it would change in place, or would do costly work one element at a time."""
+        base, update, *positions = prim.data_operands(write)
+
+        def inlined_operands(x: Variable) -> Sequence[Variable]:
+            return [self.stand_ins[x]] if x in self.stand_ins else () if self.is_provided(x) else prim.data_operands(x)
+
+        is_serial = not self.target.scatters_in_parallel and any(x.ndim == update.ndim for x in positions)
+        if is_serial and sum(self._cones[x].cost for x in (update, *positions)) > 2 * CHEAP:
+            return False
+        return self.storage_of(base) not in set(toposort([update, *positions], inlined_operands))
+
+    def _add_writer(self, write: Variable) -> None:
+        _, update, *positions = prim.data_operands(write)
+        root = self.writers[write] = self._root(update)
+        root.loops = [axis for axis in root.axes if axis is not None and axis.tiny is None]
+        for x in (update, *positions):
+            self._demands[x][root, element(x, root.indices)] = None
+
+    def _sum_in_runs(self, node: Variable) -> None:
+        """The terms get the root, so that it can join those that walk the same rows."""
+        (x,), (combine, (axis, *others), accumulator, chunk) = node.operands, node.attr
+        terms = prim.reduce(x, prim.Reduction(combine, tuple(others), accumulator), node.dtype) if others else x
+        self.shapes.infer([terms := prim.cast(terms, node.dtype)])
+        self._assemble(node, [Piece(terms, axis, ZERO)])
+        root = self.roots[-1]
+        root.runs = Runs(root.axes[axis], chunk)
+        for new in toposort([root.node], lambda y: () if y is x else y.operands)[-2:0:-1]:
+            for _, wanted in self._demands.pop(new):
+                self._inline(root, wanted)
 
     def _assemble(self, node: Variable, pieces: Sequence[Piece]) -> None:
         self.assembled[node] = [piece._replace(value=prim.identity(piece.value)) for piece in pieces]
@@ -210,13 +264,15 @@ class Roots:
             self.shapes.phase[piece] = self.shapes.phase[node]
             self._add_root(piece)
 
-    def _add_root(self, node: Variable, checks: bool = False) -> None:
+    def _root(self, node: Variable, checks: bool = False) -> Root:
         axes = tuple(None if unit else self.hints.axis(n) for unit, n in zip(node.broadcastable, self.shapes[node]))
-        root = Root(node, axes, Expander(self.shapes, self.stand_ins), checks)
-        self.roots.append(root)
-        self._inline(root, element(node, [ZERO if axis is None else axis.index for axis in axes]))
+        return Root(node, axes, Expander(self.shapes, self.stand_ins), checks)
+
+    def _add_root(self, node: Variable, checks: bool = False) -> None:
+        self.roots.append(root := self._root(node, checks))
+        self._inline(root, element(node, root.indices))
         reduced = (axis for group in root.expander.serial_axes.values() for axis in group)
-        root.loops = [axis for axis in (*axes, *reduced) if axis is not None and axis.tiny is None]
+        root.loops = [axis for axis in (*root.axes, *reduced) if axis is not None and axis.tiny is None]
 
     def _inline(self, root: Root, wanted: Element) -> None:
         """Expand with stand-in values, just to learn which elements are asked for."""
@@ -268,14 +324,26 @@ class Roots:
         cost, streams = self._cones[node]
         if not cost or self._is_view(node):
             return False
-        if len(demands) > MOST_COPIES or any(len(root.fused) > MOST_FUSED_NODES for root, _ in demands):
+        # An array that is large only through broadcasting, as all pairs of points are, is cheaper to compute again.
+        is_virtual = self._is_large(node) and not streams
+        copies = len({root for root, _ in demands}) / 2 if is_virtual else len(demands)
+        if (
+            copies > MOST_COPIES
+            or len(demands) > MOST_COPIES**2
+            or any(len(root.fused) > MOST_FUSED_NODES for root, _ in demands)
+        ):
             return True
         if cost > 2 and any(_is_recomputed(root, wanted) for root, wanted in demands):
             return True
-        if len(demands) == 1:
+        if len(demands) == 1 or is_virtual:
             return False
-        # Storing a large array costs more than a few operations, and far more if inlining it reads nothing large.
-        return len(streams) > 2 or cost > (4 if not self._is_large(node) else 12 if streams else 80)
+        return len(streams) > 2 or cost > (3 * CHEAP if self._is_large(node) else CHEAP)
+
+
+def _sums_columns(node: Variable) -> bool:
+    if node.op is not Op.REDUCE or not node.attr.chunk or node.attr.combine != "sum" or node.dtype == "bool":
+        return False
+    return not all(node.broadcastable[node.attr.axes[-1] + 1 :])
 
 
 def _is_recomputed(root: Root, wanted: Element) -> bool:

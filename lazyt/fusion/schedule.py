@@ -19,7 +19,8 @@ class Target:
     """What the planner needs to know of a back end."""
 
     least_parallel: int  # kernel instances that keep the device busy
-    column_run: int  # rows that one instance of a column reduction takes
+    column_run: int  # the most rows that one instance of a column reduction takes
+    column_runs: int  # that keep the device busy, where each has all the columns
     scatters_in_parallel: bool
     atomic_add_dtypes: frozenset[str] = frozenset()
     resident_work: int = 0  # elements in an operation of a loop that is one kernel; 0 where the driver is compiled
@@ -27,6 +28,7 @@ class Target:
     is_one_program: bool = False  # planning what one GPU program runs by itself
     unrolls: bool = True
     replayed_steps: int = 0  # of a host-driven loop, in one recording
+    bundled_parameters: int = 0  # that one launch of several kernels may take
     panel_bytes: tuple[int, ...] = ()  # the widths in which the matmul routine can take its right operand packed
 
     def within_a_tile(self, unrolls: bool) -> Target:
@@ -40,6 +42,13 @@ class Target:
 class Launch:
     kernel: Kernel
     checks_indices: bool = False
+
+
+@dataclass(eq=False)
+class Bundle:
+    """Kernels that touch nothing that another of them writes, in one launch."""
+
+    body: list[Launch]
 
 
 @dataclass(eq=False)
@@ -150,13 +159,13 @@ class Resident:
     private: list[Buffer]
 
 
-Step = Launch | Matmul | Library | Copy | Reserve | Let | Read | Check | Verify | Loop | Resident
+Step = Launch | Bundle | Matmul | Library | Copy | Reserve | Let | Read | Check | Verify | Loop | Resident
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        if isinstance(step, Loop | Resident):
+        if isinstance(step, Bundle | Loop | Resident):
             yield from all_steps(step.body)
 
 

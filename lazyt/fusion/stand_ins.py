@@ -7,13 +7,11 @@ from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable
 from lazyt.fusion.hints import TINY
-from lazyt.fusion.index import ZERO, Index, product
+from lazyt.fusion.index import ZERO, Index
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
+from lazyt.fusion.split import in_two_stages
 
-LONGEST_RUN = 8192  # elements that one kernel instance reduces, where there would otherwise be too few instances
-SMALL = 4096  # elements for which a launch costs more than the work
-CACHED = 2**16  # elements that stay in cache whatever the order of access
 SMALL_PRODUCT = 512  # multiplications, too few for a tiled routine
 LEAST_PACKED = 2**17  # elements of weights, beyond which reading them in order matters
 MOST_SELECTED_PIECES = 4
@@ -25,7 +23,7 @@ def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
         case Op.MATMUL:
             return _as_reduction(node, shapes, target)
         case Op.REDUCE if not node.attr.chunk and target.least_parallel > 1:
-            return _in_two_stages(node, shapes, target)
+            return in_two_stages(node, shapes, target)
         case Op.IFELSE:
             return _selected(node, shapes)
         case Op.SCATTER if target.scatters_in_parallel and node.attr.combine == "set":
@@ -94,29 +92,6 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
     accumulator = node.dtype if node.dtype in (*FLOATS, "bool") else "int64"
     sums = prim.reduce(terms, prim.Reduction("sum", (node.ndim,), accumulator), node.dtype)
     return prim.dimshuffle(sums, range(node.ndim))
-
-
-def _in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
-    """Reduce runs first, then their results: for parallelism, or to walk a wide array a few rows at a time."""
-    (x,), (combine, axes, accumulator, _), hints = node.operands, node.attr, shapes.hints
-    shape = shapes[x]
-    width = product(shape[axes[-1] + 1 :])
-    if not hints.at_most(width, 32) and not hints.at_most(shapes.count(x), CACHED):
-        run = target.column_run
-    elif hints.at_most(shapes.count(node), target.least_parallel - 1) or not hints.at_most(width, 1):
-        run = LONGEST_RUN
-    else:
-        return None
-
-    def extent(first: int) -> Index:
-        return product(shape[axis] for axis in axes[first:])
-
-    if hints.at_most(extent(0), 2 * run):
-        return None
-    split = next(k for k in range(len(axes)) if k + 1 == len(axes) or hints.at_most(extent(k + 1), run // 2))
-    chunk = run // hints.rounded(extent(split + 1), run // 2)
-    partial = prim.reduce(x, prim.Reduction(combine, axes[split:], accumulator, chunk), accumulator)
-    return prim.reduce(partial, prim.Reduction(combine, axes[: split + 1], accumulator), node.dtype)
 
 
 def _selected(node: Variable, shapes: Shapes) -> Variable:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lazyt.dtypes import FLOATS
-from lazyt.fusion.hints import Hints
-from lazyt.fusion.index import ZERO, Atom, Axis, Call, Index, call
+from lazyt.fusion.hints import LONGEST_RUN, Hints
+from lazyt.fusion.index import ZERO, Atom, Axis, Call, Index, call, product
 from lazyt.fusion.kernel import (
     TRUE,
     Buffer,
@@ -23,7 +23,8 @@ from lazyt.fusion.kernel import (
     neutral,
     reduce,
 )
-from lazyt.fusion.stand_ins import LONGEST_RUN
+from lazyt.fusion.schedule import Copy, Target
+from lazyt.fusion.split import WIDEST_SUMS
 from lazyt.graph import toposort
 
 MOST_UNROLLED_VALUES = 600
@@ -50,6 +51,42 @@ def copy_kernel(destination: View, source: View, shape: Sequence[Index], hints: 
     return Kernel(axes, (store,), ())
 
 
+def kernel_for(copy: Copy, hints: Hints) -> Kernel:
+    destination, source = (View.whole(buffer, [copy.count]) for buffer in (copy.destination, copy.source))
+    return copy_kernel(destination, source, [copy.count], hints)
+
+
+def in_runs(kernel: Kernel, rows: Axis, length: int, hints: Hints, target: Target) -> Kernel:
+    """Each instance takes a run of the grid's `rows`, and the stores that sum get one place for each run."""
+    grid, columns = kernel.grid, kernel.grid[kernel.grid.index(rows) + 1 :]
+    # A thread streams whole rows best, while a GPU program reads a tile just as well.
+    if not (
+        target.workers
+        and hints.surely_at_most(product(axis.extent for axis in columns), WIDEST_SUMS)
+        and not hints.at_most(rows.extent, length * target.least_parallel - 1)
+    ):
+        columns = ()
+    holds_sums = any(axis.tiny is None for store in kernel.stores if store.sums for axis in (*columns, *store.axes))
+    run, within, substitution = _in_blocks(rows, length, ordered=holds_sums)
+    stores = []
+    for old in kernel.stores:
+        store = substitution.store(old)
+        changes: dict[str, Any] = {"axes": (within, *columns, *store.axes)}
+        if store.sums:
+            changes["offset"] = old.offset.substitute({rows: run.index})
+        if store.sums and not holds_sums:
+            changes |= {"axes": (*columns, *store.axes), "value": reduce("add", within, store.value), "sums": False}
+        stores.append(dataclasses.replace(store, **changes))
+    grid = tuple(run if axis is rows else axis for axis in grid if axis not in columns)
+    return Kernel(grid, tuple(stores), kernel.operations)
+
+
+def _in_blocks(axis: Axis, length: int, ordered: bool = False) -> tuple[Axis, Axis, "Substitution"]:
+    block = Axis((axis.extent + length - 1) // length)
+    within = Axis(call("min", length, axis.extent - block.index * length), ZERO + length, ordered=ordered)
+    return block, within, Substitution({axis: block.index * length + within.index})
+
+
 class Substitution:
     """Rebuilds values with some axes, symbols and buffers replaced. `on_reduce` may rebuild a reduction another way."""
 
@@ -68,7 +105,7 @@ class Substitution:
     def axis(self, axis: Axis) -> Axis:
         """An axis whose extent varies with a replaced one is replaced too."""
         if axis not in self.atoms and axis.axes & self.bound:
-            self.atoms[axis] = Axis(axis.extent.substitute(self.atoms), axis.bound).index
+            self.atoms[axis] = Axis(axis.extent.substitute(self.atoms), axis.bound, ordered=axis.ordered).index
         new = self.atoms[axis].atom if axis in self.atoms else axis
         return new if isinstance(new, Axis) else axis
 
@@ -194,9 +231,7 @@ def _block_long_sums(kernel: Kernel, hints: Hints) -> Kernel:
         if not is_long(old):
             return None
         if (axis := old.attr[1]) not in blocks:
-            block = Axis((axis.extent + SUM_BLOCK - 1) // SUM_BLOCK)
-            within = Axis(call("min", SUM_BLOCK, axis.extent - block.index * SUM_BLOCK), ZERO + SUM_BLOCK)
-            blocks[axis] = block, within, Substitution({axis: block.index * SUM_BLOCK + within.index})
+            blocks[axis] = _in_blocks(axis, SUM_BLOCK)
         block, within, substitution = blocks[axis]
         return reduce("add", block, reduce("add", within, substitution.value(operand)))
 

@@ -11,7 +11,7 @@ from typing import Any
 from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Index, product
 from lazyt.fusion.kernel import Buffer, Kernel
-from lazyt.fusion.schedule import Copy, Launch, Library, Loop, Matmul, Program, Read, Resident, Step
+from lazyt.fusion.schedule import Bundle, Copy, Launch, Library, Loop, Matmul, Program, Read, Resident, Step
 from lazyt.runtime import devices
 from lazyt.runtime.plans import Plans
 
@@ -66,7 +66,7 @@ class Explanation:
         totals = (
             f"{_count(len(self.kernels), 'kernel')}, {_count(self.launches, 'launch')}, {_size(self.bytes_moved)} moved"
         )
-        self._text = "\n".join([f"plan for {device}: {totals}", *(f"  {line}" for line in lines)])
+        self._text = "\n".join([f"plan for {device}: {totals}", *_indented(lines)])
 
     def __repr__(self) -> str:
         return self._text
@@ -86,9 +86,11 @@ class Explanation:
                 lines.append(f"loop of {'up to ' if step.stop else ''}{self._shape([step.length])} steps{replay}")
                 inner = self._describe(step.body, repeats * length)
                 inner += self._describe([clock.advance], repeats * -(-length // clock.chunk)) if clock else []
-                lines += [f"  {line}" for line in inner]
+                lines += _indented(inner)
             elif isinstance(step, Resident):
                 lines += self._resident(step, repeats)
+            elif isinstance(step, Bundle):
+                lines += self._as_one_kernel(step, repeats, 1, "bundle", "of independent stages")
             elif isinstance(step, Read):
                 lines.append("read a size from the device")
             elif isinstance(step, Launch | Matmul | Library | Copy):
@@ -99,18 +101,23 @@ class Explanation:
         return lines
 
     def _resident(self, step: Resident, repeats: int) -> list[str]:
-        launches, first, tiles = self.launches, len(self.kernels), self._number(step.tiles)
-        self._private, before = set(step.private), self.bytes_moved
-        lines = [f"  {line}" for line in self._describe(step.body, repeats * tiles)]
-        nbytes, self._private = self.bytes_moved - before, set()
-        if step not in self._sources:
-            return [f"resident in {_count(tiles, 'tile')}", *lines]
+        tiles, self._private = self._number(step.tiles), set(step.private)
+        if step in self._sources:
+            lines = self._as_one_kernel(step, repeats, tiles, "loop", f"resident in {_count(tiles, 'program')}")
+        else:
+            lines = [f"resident in {_count(tiles, 'tile')}", *_indented(self._describe(step.body, repeats * tiles))]
+        self._private = set()
+        return lines
+
+    def _as_one_kernel(self, step: Bundle | Resident, repeats: int, tiles: int, name: str, title: str) -> list[str]:
+        launches, first, before = self.launches, len(self.kernels), self.bytes_moved
+        lines = self._describe(step.body, repeats * tiles)
         operations = tuple(dict.fromkeys(name for kernel in self.kernels[first:] for name in kernel.operations))
         self.kernels[first:] = [
-            KernelReport("loop", operations, repeats, nbytes, self._sources[step], self._capability)
+            KernelReport(name, operations, repeats, self.bytes_moved - before, self._sources[step], self._capability)
         ]
         self.launches = launches + repeats
-        return [f"kernel {first}, resident in {_count(tiles, 'program')}", *lines]
+        return [f"kernel {first}, {title}", *_indented(lines)]
 
     def _work(self, step: Launch | Matmul | Library | Copy, repeats: int) -> tuple[str, int]:
         if isinstance(step, Copy):
@@ -143,6 +150,10 @@ class Explanation:
                 touched[buffer] = touched.get(buffer, 0) + self._number(product(axis.bound for axis in offset.axes))
             nbytes += sum(min(n, self._number(buffer.count)) * ITEMSIZE[buffer.dtype] for buffer, n in touched.items())
         return nbytes
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
 
 
 def _count(number: int, noun: str) -> str:

@@ -8,9 +8,9 @@ import torch
 
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Kernel
-from lazyt.fusion.schedule import Launch, Loop, Program, Resident, Step, Target
+from lazyt.fusion.schedule import Bundle, Launch, Loop, Program, Resident, Step, Target
 from lazyt.triton_gen import compiler, interpreter
-from lazyt.triton_gen.render import render
+from lazyt.triton_gen.render import render, render_bundle
 from lazyt.triton_gen.resident import render_resident
 from lazyt.triton_gen.run import Action, Compiled, Run
 from lazyt.triton_gen.writer import Rendered, Source
@@ -20,10 +20,12 @@ TARGETS = {
     is_deterministic: Target(
         least_parallel=32,
         column_run=256,
+        column_runs=512,
         scatters_in_parallel=True,
         atomic_add_dtypes=_EXACT_ATOMICS if is_deterministic else _EXACT_ATOMICS | {"float32", "float64"},
         resident_work=2**14,
         replayed_steps=16,
+        bundled_parameters=400,  # of 8 bytes, in the 4 kB that every GPU allows
     )
     for is_deterministic in (False, True)
 }
@@ -45,7 +47,7 @@ class InterpretBackend:
     def compile(self, program: Program) -> "Executable":
         return Executable(program, self)
 
-    def sources(self, program: Program) -> dict[Kernel | Resident, Source]:
+    def sources(self, program: Program) -> dict[Kernel | Bundle | Resident, Source]:
         return {kernel: rendered.source for kernel, rendered in _render(program.steps, program).items()}
 
     @property
@@ -98,11 +100,13 @@ class CudaBackend(InterpretBackend):
         return graph.replay
 
 
-def _render(steps: Sequence[Step], program: Program) -> dict[Kernel | Resident, Rendered]:
-    rendered: dict[Kernel | Resident, Rendered] = {}
+def _render(steps: Sequence[Step], program: Program) -> dict[Kernel | Bundle | Resident, Rendered]:
+    rendered: dict[Kernel | Bundle | Resident, Rendered] = {}
     for step in steps:
         if isinstance(step, Launch):
             rendered[step.kernel] = render(step.kernel, program.hints)
+        elif isinstance(step, Bundle):
+            rendered[step] = render_bundle([launch.kernel for launch in step.body], program.hints)
         elif isinstance(step, Resident):
             rendered[step] = render_resident(step, program)
         elif isinstance(step, Loop):

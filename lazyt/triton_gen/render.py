@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 from lazyt.fusion.hints import Hints
-from lazyt.fusion.index import Axis, Index, product
+from lazyt.fusion.index import ZERO, Axis, Index, call
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
-from lazyt.fusion.nest import Pass, Statement, nest
+from lazyt.fusion.nest import Pass, Statement, nest, within
 from lazyt.triton_gen.spelling import literal, spell
 from lazyt.triton_gen.tiling import Tiling
 from lazyt.triton_gen.writer import Rendered, Writer
@@ -17,9 +17,26 @@ def render(kernel: Kernel, hints: Hints) -> Rendered:
     tiling = Tiling(kernel, hints)
     out = Writer(hints, tiling.fits_32_bits(), tiling.multiples_of_four())
     writer = KernelWriter(out, kernel, tiling)
-    programs = writer.open_grid()
+    writer.open_grid(f"tl.program_id(0).to({out.integer})")
     writer.write()
-    return out.finish(f"{kernel.name}_kernel", tiling.warps, programs)
+    return out.finish(f"{kernel.name}_kernel", tiling.warps, tiling.programs)
+
+
+def render_bundle(kernels: Sequence[Kernel], hints: Hints) -> Rendered:
+    """The first so many programs run the first kernel, and so on."""
+    tilings = [Tiling(kernel, hints) for kernel in kernels]
+    aligned = [symbol for tiling in tilings for symbol in tiling.multiples_of_four()]
+    out, start = Writer(hints, all(tiling.fits_32_bits() for tiling in tilings), aligned), ZERO
+    number = out.assign("program", f"tl.program_id(0).to({out.integer})")
+    for kernel, tiling in zip(kernels, tilings):
+        end = start + call("max", tiling.programs, 0)
+        first, last = out.given(start), out.given(end)
+        with out.block(f"if ({number} >= {first}) & ({number} < {last}):  # {', '.join(kernel.operations) or 'copy'}"):
+            writer = KernelWriter(out, kernel, tiling)
+            writer.open_grid(f"{number} - {first}")
+            writer.write()
+        start = end
+    return out.finish("bundle_kernel", max(tiling.warps for tiling in tilings), start)
 
 
 class KernelWriter:
@@ -29,6 +46,7 @@ class KernelWriter:
         self.out, self.kernel, self.tiling = out, kernel, tiling
         self._in_range: dict[Axis, str] = {}
         self._kept: dict[Value, str] = {}
+        self._sums: dict[Store, str] = {}
         self._spread: Sequence[Axis] = ()
         self._needs_barrier: set[Buffer] = {load.attr[0] for load in kernel.loads}
 
@@ -37,12 +55,12 @@ class KernelWriter:
         self._statements(nest(self.kernel, lambda axis, _: self.tiling.is_whole(axis)))
         self.out.names = self.out.names.parents
 
-    def open_grid(self) -> Index:
-        """The number of programs. The grid is flattened, because only its first dimension may be long."""
+    def open_grid(self, program: str) -> None:
+        """The grid is flattened, because only its first dimension may be long."""
         out, self._spread = self.out, self.kernel.grid
         blocks = [self.tiling.blocks.get(axis, 1) for axis in self._spread]
-        counts = [(axis.extent + block - 1) // block for axis, block in zip(self._spread, blocks)]
-        rest = out.assign("program", f"tl.program_id(0).to({out.integer})") if self._spread else ""
+        counts = self.tiling.block_counts
+        rest = out.assign("program", program) if self._spread else ""
         for k, axis in reversed(list(enumerate(self._spread))):
             number, block, extent = rest, blocks[k], out.index(axis.extent)
             if k:
@@ -50,7 +68,6 @@ class KernelWriter:
                 count = out.assign("blocks", rounded if counts[k].number is None else str(counts[k].number))
                 number, rest = f"{rest} % {count}", out.assign("program", f"{rest} // {count}")
             self._open(axis, "i", f"{number} * {block}" if block > 1 else number)
-        return product(counts)
 
     def shape(self, axes: Iterable[Axis]) -> str:
         sizes = tuple(block if axis in set(axes) else 1 for axis, block in self.tiling.blocks.items())
@@ -73,7 +90,9 @@ class KernelWriter:
 
     def _statements(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
-            if isinstance(statement, Store):
+            if isinstance(statement, Store) and statement.sums:
+                self.out.write(f"{self._sums[statement]} += {self.out.names[statement.value]}")
+            elif isinstance(statement, Store):
                 self.store(statement)
             elif isinstance(statement, Value):
                 self.out.names[statement] = self.out.assign(
@@ -124,7 +143,7 @@ class KernelWriter:
             out.write(f'tl.atomic_{store.combine[:3]}({pointer}, {value}{masked}, sem="relaxed")')
         else:
             out.write(f"tl.store({pointer}, {value}{'.to(tl.uint8)' if store.buffer.dtype == 'bool' else ''}{masked})")
-        if any(axis.ordered for axis in store.axes):
+        if store.combine and any(axis.ordered for axis in store.axes):
             out.write("tl.debug_barrier()  # the next step may touch the same place")
 
     def _pass(self, loop: Pass) -> None:
@@ -134,6 +153,10 @@ class KernelWriter:
             totals[value] = out.assign(
                 "total", literal(neutral(value.attr[0], value.dtype), self.shape({axis, *value.axes}))
             )
+        sums = [s for s in within(loop.body) if isinstance(s, Store) and s.sums and s.axes[0] is axis]
+        for store in sums:
+            zeros = literal(neutral("add", store.value.dtype), self.shape({*self.kernel.grid, *store.axes}))
+            self._sums[store] = out.assign("sums", zeros)
         head = f"for {start} in range(0, {out.index(axis.extent)}, {self.tiling.blocks.get(axis, 1)}):"
         outer_masks = dict(self._in_range)
         out.names = out.names.new_child({value: self._kept[value] for value in loop.recalled})
@@ -154,6 +177,17 @@ class KernelWriter:
         out.names, self._in_range = out.names.parents, outer_masks
         for value, total in totals.items():
             out.names[value] = out.assign("v", self._reduced(value, total)) if axis in self.tiling.blocks else total
+        for store in sums:
+            self._store_sums(store)
+
+    def _store_sums(self, store: Store) -> None:
+        """They have stayed in registers, as one block covers each of their axes."""
+        self.out.names = self.out.names.new_child()
+        for axis in store.axes[1:]:
+            self._open(axis, "r", None)
+        pointer, masked = self._access(store.buffer, store.offset, (*self.kernel.grid, *store.axes), TRUE)
+        self.out.write(f"tl.store({pointer}, {self._sums[store]}{masked})")
+        self.out.names = self.out.names.parents
 
     def _reduced(self, value: Value, total: str) -> str:
         combine, axis = value.attr

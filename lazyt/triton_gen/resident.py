@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from lazyt.fusion import schedule
 from lazyt.fusion.index import ZERO, Index, Symbol, product
-from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, View, const
+from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, const
 from lazyt.fusion.schedule import Copy, Launch, Let, Loop, Program, Read, Resident, Step, Verify
-from lazyt.fusion.transforms import copy_kernel
+from lazyt.fusion.transforms import kernel_for
 from lazyt.triton_gen.cells import Cell, Cells
 from lazyt.triton_gen.render import KernelWriter
 from lazyt.triton_gen.spelling import literal
@@ -138,8 +138,7 @@ class _ResidentWriter:
                 for new, old in zip(self.cells.held[step.destination], self.cells.held[step.source]):
                     out.write(f"{self.variables[new]} = {self.variables[old]}")
             case Copy():
-                destination, source = (View.whole(buffer, [step.count]) for buffer in (step.destination, step.source))
-                kernel = copy_kernel(destination, source, [step.count], out.hints)
+                kernel = kernel_for(step, out.hints)
                 self.tilings[kernel] = TilingInAProgram(kernel, out.hints, self.threads)
                 self._kernel(kernel)
             case Let():

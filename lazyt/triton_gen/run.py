@@ -11,6 +11,7 @@ from lazyt import routines
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer, Kernel, View
 from lazyt.fusion.schedule import (
+    Bundle,
     Check,
     Clock,
     Copy,
@@ -42,7 +43,7 @@ class Compiled(NamedTuple):
 
     program: Program
     device: torch.device
-    kernels: Mapping[Kernel | Resident, tuple[Rendered, Callable[..., None]]]
+    kernels: Mapping[Kernel | Bundle | Resident, tuple[Rendered, Callable[..., None]]]
     constants: Mapping[Buffer, torch.Tensor]
     record: Callable[[Sequence[Action]], Action]
     recordings: dict[Hashable, Action]
@@ -111,7 +112,7 @@ class Run:
         memory, values = self.memory, self.values
         for step in steps:
             match step:
-                case Launch() | Matmul():
+                case Launch() | Bundle() | Matmul():
                     self._action(step)()
                 case Library():
                     with _full_precision():
@@ -144,7 +145,7 @@ class Run:
                 case Resident():
                     self._action(step)()
 
-    def _action(self, step: Launch | Matmul | Resident) -> Action:
+    def _action(self, step: Launch | Bundle | Matmul | Resident) -> Action:
         """The step, with its arguments as they are now."""
         if isinstance(step, Matmul):
             return self._matmul(step)

@@ -4,10 +4,9 @@ import math
 from collections import Counter
 
 from lazyt.dtypes import ITEMSIZE
-from lazyt.fusion.hints import Hints
-from lazyt.fusion.index import Axis, Symbol, product
+from lazyt.fusion.hints import CACHED, Hints
+from lazyt.fusion.index import Axis, Index, Symbol, product
 from lazyt.fusion.kernel import Kernel
-from lazyt.fusion.stand_ins import CACHED
 
 TILE = 1024  # elements that a program holds at once
 LONGEST_WHOLE_ROW = 8192  # a row up to this long stays in registers between passes
@@ -32,6 +31,14 @@ class Tiling:
         self.blocks = {axis: self._chosen[axis] for axis in axes if self._chosen[axis] > 1}
         self.warps = min(16, max(1, max(map(self._tile, self._scopes)) // ELEMENTS_A_WARP))
 
+    @property
+    def block_counts(self) -> list[Index]:
+        return [(axis.extent + self._chosen[axis] - 1) // self._chosen[axis] for axis in self.kernel.grid]
+
+    @property
+    def programs(self) -> Index:
+        return product(self.block_counts)
+
     def _contiguous_axes(self) -> Counter[Axis]:
         """How many of the largest accesses step through memory along each axis."""
         offsets = [offset for _, offset in self.kernel.accesses]
@@ -46,6 +53,8 @@ class Tiling:
     def _room(self, axis: Axis) -> int:
         kernel, scopes = self.kernel, [scope for scope in self._scopes if axis in scope]
         taken = max(map(self._tile, scopes))
+        if any(store.sums and axis in store.axes for store in kernel.stores):
+            return LONGEST_WHOLE_ROW
         if any(
             other not in self._chosen and other is not axis and self._contiguous[other] for s in scopes for other in s
         ):

@@ -48,7 +48,7 @@ class Writer:
         self._lines: list[str] = []
         self._depth = 1
         self._pointers: dict[Buffer, str] = {}
-        self._parameters: dict[Atom, tuple[str, str]] = {}
+        self._parameters: dict[Index, tuple[str, str]] = {}
         self._local = set(local)
         self.names: ChainMap[Atom, str] = ChainMap({symbol: self.fresh(symbol.name) for symbol in local})
 
@@ -76,22 +76,25 @@ class Writer:
             self._pointers[buffer] = self.fresh(identifier(buffer) + "_ptr")
         return self._pointers[buffer]
 
-    def _parameter(self, atom: Atom) -> str:
-        if atom not in self._parameters:
-            name = self.fresh(getattr(atom, "name", "n"))
-            is_narrow = self.is_narrow and isinstance(atom, Symbol) and self.hints.knows(atom.index)
-            self._parameters[atom] = name, "i32" if is_narrow else "i64"
+    def given(self, size: Index) -> str:
+        """A number that the host works out."""
+        if size.number is not None:
+            return str(size.number)
+        if size not in self._parameters:
+            name = self.fresh(getattr(atom := size.atom, "name", "n"))
+            is_narrow = self.is_narrow and not isinstance(atom, Call) and self.hints.knows(size)
+            self._parameters[size] = name, "i32" if is_narrow else "i64"
             if not is_narrow:
                 self._opening.append(f"    {name} = tl.cast({name}, tl.int64)")
             if atom in self._aligned:
                 self._opening.append(f"    {name} = {name} // 4 * 4  # no change, but it proves that rows are aligned")
-        return self._parameters[atom][0]
+        return self._parameters[size][0]
 
     def index(self, index: Index, wide: bool = False) -> str:
         def spell(atom: Atom) -> str:
             is_inner = any(isinstance(part, Axis | Value) or part in self._local for part in atom.index.atoms)
             if atom in self.names or not is_inner:
-                name = self.names[atom] if is_inner else self._parameter(atom)
+                name = self.names[atom] if is_inner else self.given(atom.index)
                 return f"{name}.to(tl.int64)" if wide and self.is_narrow and not isinstance(atom, Value) else name
             assert isinstance(atom, Call)
             x, y = (self.index(argument, wide) for argument in atom.arguments)
@@ -108,7 +111,7 @@ class Writer:
         signature += self._parameters.values()
         head = f"@triton.jit\ndef {name}({', '.join(name for name, _ in signature)}):"
         source = Source(name, "\n".join([head, *self._opening, *self._lines, ""]), tuple(signature), warps)
-        return Rendered(source, programs, list(self._pointers), [atom.index for atom in self._parameters])
+        return Rendered(source, programs, list(self._pointers), list(self._parameters))
 
 
 def identifier(buffer: Buffer) -> str:

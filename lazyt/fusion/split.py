@@ -1,0 +1,88 @@
+"""Long reductions in two stages: runs first, and then their results."""
+
+from lazyt import primitives as prim
+from lazyt.expr import Op, Variable, is_operation
+from lazyt.fusion.hints import CACHED, LONGEST_RUN, TINY
+from lazyt.fusion.index import Index, product
+from lazyt.fusion.schedule import Target
+from lazyt.fusion.shapes import Shapes
+from lazyt.graph import toposort
+
+NARROW = 32  # columns, too few to walk a few rows at a time
+SHORTEST_ROW = 64  # that is a run by itself
+WIDEST_SUMS = 4096  # columns whose running sums one kernel instance can hold
+SHORTEST_COLUMN_RUN = 8
+CACHED_ROW = 2**18  # elements that a second pass still finds in cache
+
+
+def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
+    """For parallelism, or to walk a wide array a few rows at a time."""
+    (x,), (combine, axes, accumulator, _), hints = node.operands, node.attr, shapes.hints
+    shape = shapes[x]
+    width = product(shape[axes[-1] + 1 :])
+
+    def extent(first: int) -> Index:
+        return product(shape[axis] for axis in axes[first:])
+
+    if not hints.at_most(width, NARROW) and not hints.at_most(shapes.count(x), CACHED):
+        run = _column_run(x, extent(0), width, shapes, target)
+    elif (
+        hints.at_most(shapes.count(node), target.least_parallel - 1)
+        or not hints.at_most(width, 1)
+        or not hints.at_most(extent(0), CACHED_ROW)
+    ):
+        run = LONGEST_RUN
+    else:
+        return None
+    is_second_stage = x.op is Op.REDUCE and x.attr.chunk
+    if hints.at_most(extent(0), (16 if is_second_stage else 2) * run):
+        return None
+    split = next(k for k in range(len(axes)) if k + 1 == len(axes) or hints.at_most(extent(k + 1), run // 2))
+    chunk = run // hints.rounded(extent(split + 1), run // 2)
+    first = prim.Reduction(combine, axes[split:], accumulator, chunk)
+    if x.op is Op.ELEMENTWISE and not hints.at_most(extent(split + 1), SHORTEST_ROW):  # whole rows fuse with other work on those rows
+        first = prim.Reduction(combine, axes[split + 1 :], accumulator)
+    second = prim.Reduction(combine, axes[: split + 1], accumulator)
+    if (partial := _online_softmax(node, first)) is not None:
+        return prim.reduce(partial, second, node.dtype)
+    # Tiny axes go first, so that the long ones are contiguous in the partial results.
+    order = [*range(axes[-1] + 1)]
+    order += sorted(range(len(order), x.ndim), key=lambda axis: not hints.surely_at_most(shape[axis], TINY))
+    whole = prim.reduce(prim.reduce(prim.dimshuffle(x, order), first, accumulator), second, node.dtype)
+    return prim.dimshuffle(whole, map(order.index, range(x.ndim)))
+
+
+def _column_run(x: Variable, rows: Index, width: Index, shapes: Shapes, target: Target) -> int:
+    """Runs that share a kernel with work on whole rows are not split by column, so there must be more of them."""
+    hints = shapes.hints
+    if x.op is not Op.ELEMENTWISE or not hints.at_most(width, WIDEST_SUMS) or not _is_streamed(x, shapes):
+        return target.column_run
+    enough = hints.rounded(rows, target.column_run * target.column_runs, 4) // target.column_runs
+    return max(enough, SHORTEST_COLUMN_RUN)
+
+
+def _is_streamed(x: Variable, shapes: Shapes) -> bool:
+    """Whether computing `x` reads an array of about its own size, as opposed to broadcasting small ones."""
+
+    def is_source(node: Variable) -> bool:
+        return not node.operands or node.op in (Op.MATMUL, Op.LIBRARY, Op.RESULT, Op.SCATTER)
+
+    def large_operands(node: Variable) -> list[Variable]:
+        operands = () if is_source(node) else prim.data_operands(node)
+        return [y for y in operands if y.ndim and shapes.hints.at_most(shapes.count(x) - TINY * shapes.count(y), 0)]
+
+    return any(map(is_source, toposort([x], large_operands)))
+
+
+def _online_softmax(node: Variable, first: prim.Reduction) -> Variable | None:
+    """The runs of sum(exp(x - top)) with `top` applied afterwards, so that one pass finds both it and them."""
+    (terms,) = node.operands
+    if first.combine != "sum" or not is_operation(terms, "exp") or not is_operation(terms.operands[0], "subtract"):
+        return None
+    x, top = terms.operands[0].operands
+    if x.type != terms.type or x.dtype != first.accumulator or not top.ndim:
+        return None
+    if not all(top.broadcastable[axis] for axis in node.attr.axes):
+        return None
+    tops, sums = (prim.reduce(x, first._replace(combine=combine), x.dtype) for combine in ("max", "sum_exp"))
+    return prim.elementwise("exp", [tops - top], x.dtype) * sums
