@@ -51,3 +51,9 @@ def device(request, monkeypatch):
 def cpu(monkeypatch):
     """For what is decided before any back end sees the graph, and for sweeps too wide to compile for each."""
     monkeypatch.setattr(lazyt.config, "device", "cpu")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path):
+    """Tests change the planner's constants, of which a stored plan knows nothing."""
+    monkeypatch.setattr(lazyt.config, "cache_dir", tmp_path / "cache")

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from lazyt import routines
-from lazyt.cpu_gen import jit, matmul, threads
+from lazyt.cpu_gen import entry, jit, matmul, threads
 from lazyt.cpu_gen.driver import render
-from lazyt.cpu_gen.steps import CACHE_LINE, INDEX_ERROR, PYTHON_ERROR, Layout
+from lazyt.cpu_gen.memory import LEAST_RECYCLED_BYTES, aligned, recycled
+from lazyt.cpu_gen.steps import INDEX_ERROR, PYTHON_ERROR, Layout
 from lazyt.dtypes import ITEMSIZE
+from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel
 from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
@@ -28,7 +30,6 @@ TARGET = Target(
 )
 
 _Ask = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, _Ask)
 
 
 class CpuBackend:
@@ -39,44 +40,31 @@ class CpuBackend:
     def target(self) -> Target:
         return TARGET
 
-    def compile(self, program: Program) -> "Executable":
-        return Executable(program)
+    def version(self) -> object:
+        return jit.host()
+
+    def compile(self, program: Program, earlier: Sequence["Executable"]) -> "Executable":
+        """For the sizes first seen, then with those that change as run-time arguments, then with all as such."""
+        lengths = {s for step in all_steps(program.steps) if isinstance(step, Loop) for s in step.length.symbols}
+        pinned = {s: value for s, value in program.hints.values.items() if s not in lengths}
+        if earlier:
+            pinned = dict(pinned.items() & earlier[0].layout.pinned.items()) if len(earlier) == 1 else {}
+        layout = render(program, TARGET, pinned)
+        return Executable(layout, layout.module.compiled())
 
     def sources(self, program: Program) -> dict[Kernel, str]:
         return {kernel: function.f.text() for kernel, function in render(program, TARGET, {}).kernels.items()}
 
 
-class Executable:
-    """Compiles for the sizes first seen, then makes run-time arguments of those that change, then of all."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        lengths = {s for step in all_steps(program.steps) if isinstance(step, Loop) for s in step.length.symbols}
-        self.variants = [_Variant(program, {s: value for s, value in program.hints.values.items() if s not in lengths})]
-
-    def bind(self, values: Mapping[Symbol, int]) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-        for variant in self.variants:
-            if variant.pinned.items() <= values.items():
-                return variant.bind(values)
-        unchanged = {s: value for s, value in self.variants[0].pinned.items() if values[s] == value}
-        self.variants.append(_Variant(self.program, unchanged if len(self.variants) == 1 else {}))
-        return self.variants[-1].bind(values)
-
-
-@functools.lru_cache(256)
-def _load(source: str, imports: tuple[tuple[str, int], ...]) -> jit.Code:
-    return jit.Code(source, "run", dict(imports))
-
-
 class _Workspace:
-    """The memory that one variant keeps between calls, so that it stays mapped and warm."""
+    """The memory that one executable keeps between calls, so that it stays mapped and warm."""
 
     def __init__(self, layout: Layout) -> None:
         self.report = np.zeros(layout.message_start + layout.longest_message, np.int64)
-        self.reservations = self.report[layout.error_words : layout.message_start].reshape(-1, 2)
+        self.reservations = self.report[layout.error_words : layout.arena_word].reshape(-1, 2)
         self.layout = layout
-        self.reserved = [_aligned(0) for _ in layout.reserved]
-        self.arena = _aligned(0)
+        self.reserved = [aligned(0) for _ in layout.reserved]
+        self.arena = aligned(0)
         self.error: BaseException | None = None
 
     def answer(self, k: int) -> int:
@@ -93,7 +81,7 @@ class _Workspace:
 
     def _grow(self, buffer: Buffer, nbytes: int) -> None:
         old = self.reserved[k := self.layout.reserved.index(buffer)]
-        new = _aligned(max(nbytes, 2 * len(old)) if buffer.grows else nbytes)
+        new = aligned(max(nbytes, 2 * len(old)) if buffer.grows else nbytes)
         if buffer.grows:
             new[: len(old)] = old
         self.reserved[k], self.reservations[k] = new, (new.ctypes.data, len(new))
@@ -108,42 +96,44 @@ def _call_library(step: Library, words: list[int]) -> None:
     routines.run(step.call, *tensors)
 
 
-def _aligned(nbytes: int) -> np.ndarray:
-    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % CACHE_LINE :][:nbytes]
+def _maker(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+    is_large = math.prod(shape) * dtype.itemsize >= LEAST_RECYCLED_BYTES
+    return functools.partial(recycled if is_large else np.empty, shape, dtype)
 
 
-class _Variant:
-    def __init__(self, program: Program, pinned: dict[Symbol, int]) -> None:
-        self.program, self.pinned = program, pinned
-        self.layout = layout = render(program, TARGET, pinned)
-        self.code = _load(layout.module.text(), tuple(layout.module.imports.items()))
+class Executable:
+    def __init__(self, layout: Layout, image: jit.Object) -> None:
+        self.layout, self.image, self.program = layout, image, layout.program
+        self.code = jit.Code(image, "run", {name: matmul.routine(*kind) for name, kind in layout.matmuls.items()})
         self.workspace = _Workspace(layout)
-        self.entry, self.ask = _Entry(self.code.address), _Ask(self.workspace.answer)
+        self.ask = _Ask(self.workspace.answer)
 
-    def bind(self, values: Mapping[Symbol, int]) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-        layout, workspace, entry, ask = self.layout, self.workspace, self.entry, self.ask
+    def __reduce__(self) -> tuple[type, tuple[Layout, jit.Object]]:
+        return Executable, (self.layout, self.image)
+
+    def serves(self, values: Mapping[Symbol, int]) -> bool:
+        return self.layout.pinned.items() <= values.items()
+
+    def bind(self, call: Call) -> Runner:
+        layout, workspace, values = self.layout, self.workspace, call.values
         *offsets, arena_bytes = itertools.accumulate((nbytes.evaluate(values) for nbytes in layout.regions), initial=0)
         if arena_bytes > len(workspace.arena):
-            workspace.arena = _aligned(arena_bytes)
+            workspace.arena = aligned(arena_bytes)
+            workspace.report[layout.arena_word] = workspace.arena.ctypes.data
         frame = np.array([*(values[symbol] for symbol in layout.symbols), *offsets], np.int64)
-        report, constants = workspace.report, tuple(self.program.constants.values())
-        kinds = [
-            (tuple(size.evaluate(values) for size in result.shape), np.dtype(result.buffer.dtype))
+        makers = [
+            _maker(tuple(size.evaluate(values) for size in result.shape), np.dtype(result.buffer.dtype))
             for result in self.program.results
             if result.is_preallocated
         ]
-        is_complete = len(kinds) == len(self.program.results)
+        fixed, ask = [*self.program.constants.values(), frame, workspace.report], ctypes.cast(self.ask, ctypes.c_void_p)
+        has_late_results = len(makers) < len(self.program.results)
+        return entry.runner(call, self.code.address, ask.value or 0, makers, fixed, self._finish, has_late_results)
 
-        def run(arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-            results = list(itertools.starmap(np.empty, kinds))
-            if status := entry(
-                (frame, report, workspace.arena, *constants, *arguments, *results), threads.available(), ask
-            ):
-                raise self._error(status)
-            return results if is_complete else self._with_late_results(results)
-
-        return run
+    def _finish(self, status: int, results: list[np.ndarray]) -> list[np.ndarray]:
+        if status:
+            raise self._error(status)
+        return self._with_late_results(results)
 
     def _error(self, status: int) -> BaseException:
         report = self.workspace.report.tolist()

@@ -61,7 +61,6 @@ class Module:
     def __init__(self) -> None:
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
-        self.imports: dict[str, int] = {}
 
     def function(self, name: str, parameters: Sequence[str], attributes: str = "", exported: bool = False) -> Function:
         """`parameters` are dtypes, or "ptr" for a pointer that aliases no other. One `exported` returns an i64."""
@@ -71,8 +70,9 @@ class Module:
     def text(self) -> str:
         return "\n".join([*self.declarations.values(), *(function.text() for function in self.functions)])
 
-    def load(self, entry: str) -> jit.Code:
-        return jit.Code(self.text(), entry, self.imports)
+    def compiled(self) -> jit.Object:
+        imports = tuple(name for name in self.declarations if not name.startswith("llvm."))
+        return jit.Object(jit.compiled(self.text()), imports)
 
 
 class Function:
@@ -110,8 +110,6 @@ class Function:
             self.module.declarations[name] = (
                 f"declare {returns} @{name}({', '.join(x.type for x in arguments)}){effects}"
             )
-            if not name.startswith("llvm.") and (address := jit.address_of(name)):
-                self.module.imports[name] = address
         instruction = f"call {returns} @{name}({', '.join(map(str, arguments))})"
         if dtype is None:
             self.do(instruction)

@@ -2,32 +2,23 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from lazyt.cpu_gen.builder import Register, constant
 from lazyt.cpu_gen.steps import Layout, StepWriter
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.schedule import Program, Target
 
-_ARRAY_DATA = np.ndarray.__base__.__basicsize__  # type: ignore[union-attr]  # the pointer follows the object header
-_TUPLE_ITEMS = tuple.__basicsize__
-
 
 def render(program: Program, target: Target, pinned: Mapping[Symbol, int]) -> Layout:
     """`run(arrays, threads, ask)` returns 0, INDEX_ERROR, PYTHON_ERROR, or k for the failure of `checks[k - 1]`.
 
-    `arrays` is a tuple of NumPy arrays: the frame, the report, the arena, the constants, the arguments, and the
-    results that are preallocated. `ask(k)` has Python carry out `requests[k]`.
+    `arrays` has the addresses of the arguments, the results that are preallocated, the constants, the frame and the
+    report. `ask(k)` has Python carry out `requests[k]`.
     """
     layout = Layout(program, target, pinned)
     f = layout.module.function("run", ["ptr", "int64", "int64"], exported=True)
-
-    def array_data(position: int) -> Register:
-        array = f.load(f.offset(f.parameters[0], _TUPLE_ITEMS + 8 * position, "uint8"), "ptr")
-        return f.load(f.offset(array, _ARRAY_DATA, "uint8"), "ptr")
-
-    passed = [*program.constants, *program.arguments, *(r.buffer for r in program.results if r.is_preallocated)]
-    frame, report, arena, *arrays = map(array_data, range(3 + len(passed)))
+    passed = [*program.arguments, *(r.buffer for r in program.results if r.is_preallocated), *program.constants]
+    *arrays, frame, report = (f.load(f.offset(f.parameters[0], k), "ptr") for k in range(len(passed) + 2))
+    arena = f.load(f.offset(report, layout.arena_word), "ptr")
     writer = StepWriter(layout, f, frame, report, arena, f.parameters[1])
     writer.pointers |= dict(zip(passed, arrays))
     regions: dict[int, Register] = {}

@@ -1,14 +1,19 @@
 """The host's vector unit and libraries, and compiling LLVM IR for it."""
 
 import ctypes
-import ctypes.util
 import functools
 import itertools
+import pickle
+import platform
 import threading
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 import torch
+
+from lazyt import cache
 
 
 class VectorUnit(NamedTuple):
@@ -30,8 +35,15 @@ def vector_unit() -> VectorUnit:
 @functools.cache
 def _libraries() -> list[ctypes.CDLL]:
     # torch's library brings its OpenMP runtime, whose threads generated code shares instead of competing with.
-    vector_maths = ctypes.util.find_library("mvec") if vector_unit().libmvec_letter else None
-    return [ctypes.CDLL(path) for path in (torch._C.__file__, vector_maths) if path]
+    has_vector_maths = vector_unit().libmvec_letter and platform.libc_ver()[0] == "glibc"
+    return [ctypes.CDLL(torch._C.__file__), *([ctypes.CDLL("libmvec.so.1")] if has_vector_maths else [])]
+
+
+@functools.cache
+def host() -> tuple[Any, ...]:
+    """All that machine code depends on besides its source."""
+    features = llvm.get_host_cpu_features().flatten()
+    return llvmlite.__version__, torch.__version__, platform.libc_ver(), llvm.get_host_cpu_name(), features
 
 
 @functools.cache
@@ -54,19 +66,35 @@ _compiling = threading.Lock()
 _library_numbers = itertools.count()
 
 
-class Code:
-    """Loaded machine code, which is unloaded with this object."""
+class Object(NamedTuple):
+    """Machine code, and the names that it needs from libraries."""
 
-    def __init__(self, source: str, entry: str, imports: dict[str, int]) -> None:
+    code: bytes
+    imports: tuple[str, ...]
+
+
+class Code:
+    """Loaded machine code, which is unloaded with this object. It may call the `routines` by name."""
+
+    def __init__(self, image: Object, entry: str, routines: Mapping[str, "Code"]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(image.code).add_current_process().export_symbol(entry)
+        for name in image.imports:
+            if address := routines[name].address if name in routines else address_of(name):
+                builder.import_symbol(name, address)
         with _compiling:
-            machine, engine = _engine()
-            builder = llvm.JITLibraryBuilder().add_object_img(_object_code(source, machine))
-            for symbol, address in imports.items():
-                builder.import_symbol(symbol, address)
-            self._library = (
-                builder.add_current_process().export_symbol(entry).link(engine, f"lazyt{next(_library_numbers)}")
-            )
+            self._library = builder.link(_engine()[1], f"lazyt{next(_library_numbers)}")
         self.address: int = self._library[entry]
+
+
+def routine(name: str, settings: object, make: Callable[[], Object]) -> Code:
+    """Code that depends on no graph, and is generated only if it is not on disk."""
+    return Code(pickle.loads(cache.fetch((host(), name, settings), lambda: pickle.dumps(make()))), name, {})
+
+
+@functools.lru_cache(256)
+def compiled(source: str) -> bytes:
+    with _compiling:
+        return cache.fetch((host(), source), lambda: _object_code(source, _engine()[0]))
 
 
 def _object_code(source: str, machine: Any) -> bytes:

@@ -19,9 +19,7 @@ def panel_bytes() -> tuple[int, ...]:
 @functools.cache
 def routine(dtype: str, width: int) -> jit.Code:
     """matmul(out, a, b, rows, columns, depth, a's two strides, b's two strides, b is packed, worker, workers)."""
-    module = Module()
-    _Matmul(module, dtype, width)
-    return module.load("matmul")
+    return jit.routine("matmul", (dtype, width), lambda: _Matmul(Module(), dtype, width).f.module.compiled())
 
 
 class _Matmul:

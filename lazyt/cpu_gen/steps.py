@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from lazyt.cpu_gen import matmul
 from lazyt.cpu_gen.builder import Function, Module, Register, constant
+from lazyt.cpu_gen.memory import CACHE_LINE
 from lazyt.cpu_gen.operations import cast, polynomial
 from lazyt.cpu_gen.render import WORK_FOR_A_THREAD, KernelFunction, stored_as
 from lazyt.cpu_gen.threads import call_in_parallel
@@ -31,7 +31,6 @@ from lazyt.fusion.schedule import (
 )
 
 INDEX_ERROR, PYTHON_ERROR = -1, -2
-CACHE_LINE = 64
 MOST_STACK_BYTES = 512
 MOST_INLINED_KERNELS = 100  # into one loop; LLVM's time grows faster than a function's size
 
@@ -40,14 +39,15 @@ class Layout:
     """What native code and Python agree on.
 
     The frame has the values of `symbols`, then the offset in the arena of each of `regions`, which are in bytes.
-    The report has the index errors, the address and capacity of each of `reserved`, and then a message: the numbers
-    for a failed check, the sizes of the results that were not preallocated, the bytes that a Reserve asks for, or
-    the addresses and then the shapes of a library call's arrays.
+    The report has the index errors, the address and capacity of each of `reserved`, the arena's address, and then a
+    message: the numbers for a failed check, the sizes of the results that were not preallocated, the bytes that a
+    Reserve asks for, or the addresses and then the shapes of a library call's arrays.
     """
 
     def __init__(self, program: Program, target: Target, pinned: Mapping[Symbol, int]) -> None:
         self.program, self.target, self.pinned, self.module = program, target, pinned, Module()
         self.kernels: dict[Kernel, KernelFunction] = {}
+        self.matmuls: dict[str, tuple[str, int]] = {}
         self.checks: list[Check] = []
         self.requests: list[Reserve | Library] = []
         self.regions: list[Index] = []
@@ -55,8 +55,12 @@ class Layout:
         reserving = (step for step in schedule.all_steps(program.steps) if isinstance(step, Reserve))
         self.reserved = list(dict.fromkeys(step.buffer for step in reserving))
         self.error_words = 2 * len(program.index_failures)
-        self.message_start = self.error_words + 2 * len(self.reserved)
+        self.arena_word = self.error_words + 2 * len(self.reserved)
+        self.message_start = self.arena_word + 1
         self.longest_message = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"module": None, "kernels": {}}  # a stored one has been compiled
 
 
 class StepWriter:
@@ -189,7 +193,7 @@ class StepWriter:
         f, dtype, (*batch, rows, columns) = self.f, step.out.buffer.dtype, step.shape
         width = panel_width(step, self.layout.program.hints, self.layout.target)
         name = f"matmul.{dtype}.{width}"
-        self.layout.module.imports[name] = matmul.routine(dtype, width).address
+        self.layout.matmuls[name] = dtype, width
         with ExitStack() as loops:
             counters = [Symbol("batch") for _ in batch]
             for counter, extent in zip(counters, batch):

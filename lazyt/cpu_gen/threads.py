@@ -9,12 +9,13 @@ from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Function, Register, constant
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_first_process = os.getpid()
+_count = [torch.get_num_threads]
+# The pool's threads do not exist in a forked child, where waiting for them would hang.
+os.register_at_fork(after_in_child=lambda: _count.insert(0, lambda: 1))
 
 
 def available() -> int:
-    # The pool's threads do not exist in a forked child, where waiting for them would hang.
-    return torch.get_num_threads() if os.getpid() == _first_process else 1
+    return _count[0]()
 
 
 def call_in_parallel(

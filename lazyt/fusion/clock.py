@@ -6,7 +6,7 @@ from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol, product
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, View, index_value, load
 from lazyt.fusion.schedule import Check, Clock, Copy, Launch, Loop, Matmul, Reserve, Step, Verify
-from lazyt.fusion.transforms import Substitution, copy_kernel, tidy
+from lazyt.fusion.transforms import Substitution, copy_kernel, kernel_for, tidy
 
 
 def put_on_a_clock(loop: Loop, hints: Hints, chunk: int) -> list[Step]:
@@ -41,8 +41,7 @@ def put_on_a_clock(loop: Loop, hints: Hints, chunk: int) -> list[Step]:
 def _at_fixed_addresses(step: Step, counter: Symbol, hints: Hints) -> list[Step]:
     """Only a generated kernel can read the clock, so it does the copying, and fetches a product's moving operands."""
     if isinstance(step, Copy):
-        destination, source = (View.whole(buffer, [step.count]) for buffer in (step.destination, step.source))
-        return [Launch(copy_kernel(destination, source, [step.count], hints))]
+        return [Launch(kernel_for(step, hints))]
     fetches: list[Step] = []
     if isinstance(step, Matmul):
         *batch, rows, columns = step.shape

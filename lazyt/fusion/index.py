@@ -85,6 +85,9 @@ class Index:
     def _hash(self) -> int:
         return hash(frozenset(self.terms.items()))
 
+    def __reduce__(self) -> tuple[type, tuple[dict[Monomial, int]]]:
+        return Index, (self.terms,)
+
     def __hash__(self) -> int:
         return self._hash
 

@@ -240,6 +240,10 @@ class Kernel:
     stores: tuple[Store, ...]
     operations: tuple[str, ...]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is stored only beside its code, and running that takes no more than its buffers."""
+        return Kernel, ((), (), self.operations), {"buffers": self.buffers}
+
     @cached_property
     def values(self) -> list[Value]:
         return ordered_values(value for store in self.stores for value in store.inputs)

@@ -1,5 +1,6 @@
 """Plans a whole function for the sizes of one call."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,17 +16,20 @@ from lazyt.fusion.residency import resident_loops
 from lazyt.fusion.schedule import Program, Result, Target
 from lazyt.fusion.shapes import Inference, Shape, Shapes
 from lazyt.fusion.tailor import tailor
-from lazyt.rewrite import finish, optimise
+from lazyt.rewrite import defer_branches, finish, optimise
 
 
 @dataclass
 class Graph:
-    """A function of `leaves`: its outputs, then a new value for each of `updated`, as written and as optimised."""
+    """A function of `leaves`: its outputs, then a new value for each of `updated`."""
 
     leaves: list[Variable]
     updated: list[Variable]
-    written: list[Variable]
-    optimised: list[Variable]
+    outputs: list[Variable]
+
+    @functools.cached_property
+    def optimised(self) -> list[Variable]:
+        return optimise(self.outputs)
 
 
 def plan(
@@ -37,7 +41,7 @@ def plan(
 ) -> tuple[Program, list[Variable]]:
     """The program, and the updated variables that change shape: their new values follow the outputs as results."""
     validation = Inference(hints, value_of, validating=True)
-    Shapes(validation, dict(leaf_shapes)).infer(graph.written)
+    Shapes(validation, dict(leaf_shapes)).infer(defer_branches(graph.outputs))
     same = _unified(validation.equalities, {size.atom for shape in leaf_shapes.values() for size in shape})
     leaves = {
         x: tuple(hints.known_if_tiny(size.substitute(same)) for size in shape) for x, shape in leaf_shapes.items()

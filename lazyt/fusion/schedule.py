@@ -22,7 +22,7 @@ class Target:
     column_run: int  # the most rows that one instance of a column reduction takes
     column_runs: int  # that keep the device busy, where each has all the columns
     scatters_in_parallel: bool
-    atomic_add_dtypes: frozenset[str] = frozenset()
+    atomic_add_dtypes: tuple[str, ...] = ()
     resident_work: int = 0  # elements in an operation of a loop that is one kernel; 0 where the driver is compiled
     workers: int = 0  # that take turns at a resident loop's tiles; 0 where each tile has its own
     is_one_program: bool = False  # planning what one GPU program runs by itself

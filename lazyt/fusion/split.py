@@ -40,7 +40,9 @@ def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | 
     split = next(k for k in range(len(axes)) if k + 1 == len(axes) or hints.at_most(extent(k + 1), run // 2))
     chunk = run // hints.rounded(extent(split + 1), run // 2)
     first = prim.Reduction(combine, axes[split:], accumulator, chunk)
-    if x.op is Op.ELEMENTWISE and not hints.at_most(extent(split + 1), SHORTEST_ROW):  # whole rows fuse with other work on those rows
+    if x.op is Op.ELEMENTWISE and not hints.at_most(
+        extent(split + 1), SHORTEST_ROW
+    ):  # whole rows fuse with other work on those rows
         first = prim.Reduction(combine, axes[split + 1 :], accumulator)
     second = prim.Reduction(combine, axes[: split + 1], accumulator)
     if (partial := _online_softmax(node, first)) is not None:

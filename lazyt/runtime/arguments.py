@@ -4,9 +4,38 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.dtypes import FLOATS
-from lazyt.expr import TensorType, Variable
+from lazyt.dtypes import FLOATS, INTEGERS
+from lazyt.expr import TensorType, Variable, describe
+from lazyt.fusion.backends import Array, Backend
+from lazyt.runtime import devices
 from lazyt.tensor.convert import as_array, is_torch_tensor
+
+
+class Expected:
+    """What a function takes for one input. The commonest kinds of argument have short ways through."""
+
+    def __init__(self, x: Variable, position: int, allow_downcast: bool, backend: Backend) -> None:
+        import torch
+
+        self.kind, self.what = x.type, f"argument {position} ({describe(x)})"
+        self.allow_downcast, self.backend = allow_downcast, backend
+        self.dtype, self.ndim = np.dtype(x.dtype), -1 if any(x.broadcastable) else x.ndim
+        self.tensor_type, self.tensor_dtype = torch.Tensor, getattr(torch, x.dtype)
+        self.limits: dict[type, tuple[Any, Any]] = {}  # of the Python numbers that it takes as they are
+        if not x.ndim and x.dtype in ("float32", "float64"):
+            self.limits = dict.fromkeys([float, int, self.dtype.type], (-1e38, 1e38))
+        elif not x.ndim and x.dtype in INTEGERS:
+            self.limits = dict.fromkeys([int, self.dtype.type], (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max))
+
+    def converted(self, value: Any) -> Array:
+        kind = type(value)
+        if kind in self.limits and self.limits[kind][0] <= value <= self.limits[kind][1]:
+            value = np.array(value, self.dtype)
+        elif kind is self.tensor_type and value.dtype is self.tensor_dtype and value.ndim == self.ndim:
+            return devices.to_backend(value, self.backend)
+        elif not (kind is np.ndarray and value.dtype is self.dtype and value.ndim == self.ndim and value.flags.carray):
+            return devices.to_backend(checked(value, self.kind, self.what, self.allow_downcast), self.backend)
+        return value if self.backend.uses_numpy else devices.to_backend(value, self.backend)
 
 
 def checked(value: Any, kind: TensorType, what: str, allow_downcast: bool) -> Any:

@@ -9,7 +9,6 @@ from lazyt.errors import MissingInputError, UnusedInputError
 from lazyt.expr import Op, Variable, describe, replace, walk
 from lazyt.fusion.planner import Graph
 from lazyt.graph import toposort
-from lazyt.rewrite import defer_branches, optimise
 from lazyt.updates import Updates, checked_updates, conformed, pairs
 
 
@@ -59,7 +58,7 @@ def assemble(
             f"the outputs or updates need {describe(missing[0])}, which is not among the inputs or givens"
         )
     shared = dict.fromkeys([*(node for node in used if node.op is Op.SHARED), *new_values])
-    return Graph([*placeholders.values(), *shared], list(new_values), defer_branches(written), optimise(written))
+    return Graph([*placeholders.values(), *shared], list(new_values), written)
 
 
 def _missing(nodes: Sequence[Variable], declared: set[Variable]) -> list[Variable]:

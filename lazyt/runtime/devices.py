@@ -3,38 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazyt.fusion.index import Symbol
-from lazyt.fusion.schedule import Program, Target
+from lazyt.fusion.backends import Array, Backend
 from lazyt.settings import config
 
 if TYPE_CHECKING:
     import torch
-
-Array = Any  # contiguous and aligned: a NumPy array if the back end `uses_numpy`, and otherwise a tensor on its device
-Runner = Callable[[Sequence[Array]], list[Array]]
-
-
-class Executable(Protocol):
-    def bind(self, values: Mapping[Symbol, int]) -> Runner:
-        """The program at sizes that meet its guards: it takes `Program.arguments` and gives `Program.results`."""
-
-
-class Backend(Protocol):
-    name: str
-    device: torch.device
-    uses_numpy: bool
-
-    def target(self) -> Target: ...
-
-    def compile(self, program: Program) -> Executable: ...
-
-    def sources(self, program: Program) -> Mapping[Any, Any]:
-        """The code for each kernel, and for each resident loop that is one kernel."""
 
 
 def current_backend() -> Backend:
@@ -78,13 +55,20 @@ def as_tensor(data: Any, device: torch.device) -> torch.Tensor:
 
 def to_backend(data: Any, backend: Backend) -> Array:
     if backend.uses_numpy and isinstance(data, np.ndarray):
-        return np.require(data, data.dtype.newbyteorder("="), ["C", "A", "E"])
+        dtype = np.dtype(data.dtype.name)  # in the host's byte order, and by its usual type code
+        return np.require(data, dtype, ["C", "A", "E"]).view(dtype)
     tensor = as_tensor(data, backend.device)
     return tensor.numpy() if backend.uses_numpy else tensor
 
 
 def to_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
+def to_torch(array: Array) -> torch.Tensor:
+    import torch
+
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
 
 
 def overlap(a: Array, b: Array) -> bool:

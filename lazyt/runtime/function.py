@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from lazyt.expr import Variable, describe
+from lazyt.fusion.backends import Runner
 from lazyt.fusion.planner import Graph
 from lazyt.runtime import devices
-from lazyt.runtime.arguments import checked
+from lazyt.runtime.arguments import Expected
 from lazyt.runtime.assemble import assemble
 from lazyt.runtime.explain import Explanation, explain
 from lazyt.runtime.plans import Plans
@@ -21,6 +21,12 @@ from lazyt.tensor.convert import as_tensor_variable, is_torch_tensor
 
 if TYPE_CHECKING:
     from lazyt.runtime.shared import SharedVariable
+
+_data_of = operator.attrgetter("data")
+
+
+def _never(*arrays: Any) -> None:
+    return None
 
 
 def function(
@@ -63,44 +69,47 @@ class Function:
         allow_downcast: bool,
     ) -> None:
         self._keys, self._is_single = keys, is_single
-        # Theano's way to the graph as it was compiled.
-        self.maker = SimpleNamespace(fgraph=SimpleNamespace(inputs=graph.leaves, outputs=graph.optimised))
         self.name, self.inputs = name, list(inputs)
-        self._allow_downcast = allow_downcast
         self._backend = devices.current_backend()
         self._plans = Plans(graph, self._backend)
         self._shared: list[SharedVariable] = graph.leaves[len(inputs) :]  # type: ignore[assignment]
         updated = set(graph.updated)
         self._updated = {k: x for k, x in enumerate(self._shared, len(inputs)) if x in updated}
-        # An argument of this dtype and rank can go to the back end as it is.
-        self._ready = [
-            (np.dtype(x.dtype), x.ndim if self._backend.uses_numpy and not any(x.broadcastable) else -1) for x in inputs
-        ]
+        self._expected = [Expected(x, k, allow_downcast, self._backend) for k, x in enumerate(inputs)]
         self._lock = threading.Lock()
+        self._repeat: Runner = _never  # runs a call that is just like the last one, or gives None
+
+    @property
+    def maker(self) -> SimpleNamespace:
+        """Theano's way to the graph as it is compiled."""
+        graph = self._plans.graph
+        return SimpleNamespace(fgraph=SimpleNamespace(inputs=graph.leaves, outputs=graph.optimised))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != len(self.inputs):
-            args = self._in_order(args, kwargs)
-        arrays, wants_torch = self._arguments(args)
-        backend = self._backend
         with self._lock:
+            if kwargs or (results := self._repeat(*args, *map(_data_of, self._shared))) is None:
+                results = self._call(args, kwargs)
+        return results[0] if self._is_single else results if self._keys is None else dict(zip(self._keys, results))
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        backend, arrays = self._backend, self._arguments(args, kwargs)
+        if (results := self._repeat(*arrays, *map(_data_of, self._shared))) is None:
             self._add_shared(arrays)
             run, resized = self._plans.for_call(arrays)
-            results = run(arrays)
+            self._repeat = run if backend.uses_numpy and not resized else _never
+            results = run(*arrays)
             for variable in reversed(resized):
                 variable.hold(results.pop(), backend, is_lent=False)
-        if wants_torch:
-            results = [devices.as_tensor(result, backend.device) for result in results]
-        elif not backend.uses_numpy:
-            results = list(map(devices.to_numpy, results))
-        return results[0] if self._is_single else results if self._keys is None else dict(zip(self._keys, results))
+        if any(map(is_torch_tensor, [*args, *kwargs.values()])):
+            return list(map(devices.to_torch, results))
+        return results if backend.uses_numpy else list(map(devices.to_numpy, results))
 
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
         """The plan for a call with these arguments, on this function's device or for a GPU such as "sm_90".
 
         It needs no GPU and runs no kernel.
         """
-        arrays, _ = self._arguments(self._in_order(args, kwargs))
+        arrays = self._arguments(args, kwargs)
         with self._lock:
             return explain(self._plans, arrays + [x.data for x in self._shared], target)
 
@@ -120,19 +129,10 @@ class Function:
                 raise TypeError(f"{self!r} takes {len(names)} arguments, and is missing argument {k}, {describe(x)}")
         return tuple(given[k] for k in range(len(names)))
 
-    def _arguments(self, args: Sequence[Any]) -> tuple[list[Any], bool]:
-        arrays, wants_torch = list(args), False
-        for k, (value, (dtype, ndim)) in enumerate(zip(args, self._ready)):
-            if type(value) is np.ndarray and value.dtype is dtype and value.ndim == ndim and value.flags.carray:
-                continue
-            if type(value) is float and ndim == 0 and dtype.kind == "f" and abs(value) < 1e38:
-                arrays[k] = np.array(value, dtype)
-                continue
-            wants_torch |= is_torch_tensor(value)
-            x = self.inputs[k]
-            value = checked(value, x.type, f"argument {k} ({describe(x)})", self._allow_downcast)
-            arrays[k] = devices.to_backend(value, self._backend)
-        return arrays, wants_torch
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if kwargs or len(args) != len(self.inputs):
+            args = self._in_order(args, kwargs)
+        return list(map(Expected.converted, self._expected, args))
 
     def _add_shared(self, arrays: list[Any]) -> None:
         backend = self._backend

@@ -1,14 +1,19 @@
-"""A function's plans: one for each class of sizes that it has been called with."""
+"""A function's plans: a few for each class of sizes that it has been called with, kept in memory and on disk."""
 
+import functools
+import io
+import pickle
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+from lazyt import cache
 from lazyt.expr import Variable
-from lazyt.fusion.hints import Hints
+from lazyt.fusion.backends import Backend, Call, Executable, Runner
+from lazyt.fusion.hints import Guards, Hints
 from lazyt.fusion.index import ONE, Index, Symbol
 from lazyt.fusion.planner import Graph, plan
 from lazyt.fusion.schedule import Program, Target
-from lazyt.runtime.devices import Backend, Executable, Runner
+from lazyt.runtime.fingerprint import Fingerprint
 
 MOST_REMEMBERED_CALLS = 4096
 
@@ -21,8 +26,10 @@ class Bound(NamedTuple):
 
 
 class Plan(NamedTuple):
-    target: Target
-    program: Program
+    """It depends on the values of the arguments in `scalars`."""
+
+    guards: Guards
+    scalars: list[int]
     executable: Executable
     resized: list[Variable]
 
@@ -32,22 +39,23 @@ class Plans:
         self.graph, self.backend = graph, backend
         self.shapes = {x: tuple(ONE if unit else Symbol("n").index for unit in x.broadcastable) for x in graph.leaves}
         self.scalars: dict[int, Symbol] = {}  # the arguments whose values some size depends on
-        self.plans: list[Plan] = []
+        self.plans: dict[Target, list[Plan]] = {}
         self.bound: dict[Hashable, Bound] = {}
+        self._positions = {x: k for k, x in enumerate(graph.leaves)}
+        self._scalar_symbols = {k: Symbol("k") for x, k in self._positions.items() if not x.ndim}
 
     def for_call(self, arrays: Sequence[Any]) -> Bound:
         target = self.backend.target()
         key = (id(target), *[array.shape for array in arrays], *[int(arrays[k].item()) for k in self.scalars])
         if (bound := self.bound.get(key)) is None:
-            values = self._values(arrays)
-            found = next((p for p in self.plans if p.target is target and p.program.hints.guards.hold(values)), None)
-            if found is None:
-                program, resized = self.plan(arrays, target)
-                self.plans.append(found := Plan(target, program, self.backend.compile(program), resized))
+            found = self._plan_for(arrays, target)
             if len(self.bound) >= MOST_REMEMBERED_CALLS:
                 self.bound.clear()
+            call = Call(
+                self._values(arrays), arrays, list(self.scalars), [self._positions[x] for x in self.graph.updated]
+            )
             # If planning found another scalar to depend on, later keys are longer and never match this one.
-            bound = self.bound[key] = Bound(found.executable.bind(self._values(arrays)), found.resized)
+            bound = self.bound[key] = Bound(found.executable.bind(call), found.resized)
         return bound
 
     def _values(self, arrays: Sequence[Any]) -> dict[Symbol, int]:
@@ -56,12 +64,62 @@ class Plans:
             values.update((symbol, size) for index, size in zip(shape, array.shape) for symbol in index.symbols)
         return values
 
+    def _plan_for(self, arrays: Sequence[Any], target: Target) -> Plan:
+        plans, values = self.plans.setdefault(target, []), self._values(arrays)
+        earlier = [known for known in plans if known.guards.hold(values)]
+        if found := next((known for known in earlier if known.executable.serves(values)), None):
+            return found
+        shapes = [tuple(array.shape) for array in arrays]
+        key = self._fingerprint.digest, self.backend.version(), target, shapes, len(plans)
+        if (found := self._stored(key, arrays)) is None:
+            program, resized = self.plan(arrays, target)
+            executable = self.backend.compile(program, [known.executable for known in earlier])
+            found = Plan(program.hints.guards, list(self.scalars), executable, resized)
+            self._store(key, found)
+        plans.append(found)
+        return found
+
     def plan(self, arrays: Sequence[Any], target: Target) -> tuple[Program, list[Variable]]:
-        hints, positions = Hints(self._values(arrays)), {x: k for k, x in enumerate(self.graph.leaves)}
+        hints = Hints(self._values(arrays))
 
         def value_of(leaf: Variable) -> Index:
-            symbol = self.scalars.setdefault(positions[leaf], Symbol("k"))
-            hints.values[symbol] = int(arrays[positions[leaf]].item())
+            k = self._positions[leaf]
+            symbol = self.scalars[k] = self._scalar_symbols[k]
+            hints.values[symbol] = int(arrays[k].item())
             return symbol.index
 
         return plan(self.graph, self.shapes, hints, value_of, target)
+
+    @functools.cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint([self.graph.leaves, self.graph.updated, self.graph.outputs])
+
+    def _own_parts(self) -> list[Any]:
+        """What a stored plan refers to by number, since each process has its own."""
+        sizes = [size.atom for shape in self.shapes.values() for size in shape if size.atom]
+        return [self.backend, *self.graph.leaves, *self._fingerprint.arrays, *sizes, *self._scalar_symbols.values()]
+
+    def _store(self, key: object, new: Plan) -> None:
+        if self._fingerprint.digest:
+            numbers = {id(part): k for k, part in enumerate(self._own_parts())}
+
+            class Pickler(pickle.Pickler):
+                def persistent_id(self, part: Any) -> int | None:
+                    return numbers.get(id(part))
+
+            Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(new)
+            cache.write(key, file.getvalue())
+
+    def _stored(self, key: object, arrays: Sequence[Any]) -> Plan | None:
+        if not self._fingerprint.digest or (data := cache.read(key)) is None:
+            return None
+        parts = self._own_parts()
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return parts[number]
+
+        found: Plan = Unpickler(io.BytesIO(data)).load()
+        self.scalars |= {k: self._scalar_symbols[k] for k in found.scalars}
+        values = self._values(arrays)
+        return found if found.guards.hold(values) and found.executable.serves(values) else None

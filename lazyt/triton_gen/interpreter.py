@@ -78,6 +78,10 @@ def launcher(source: Source) -> Callable[..., None]:
             patches.enter_context(patch.object(interpreter, "_patch_lang_tensor", _patch_tensor))
             patches.enter_context(patch.object(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves))
             patches.enter_context(patch.object(interpreter.InterpreterBuilder, "create_splat", _splat))
+            # It would copy the tensors to the host and back, which fails for two views of one array.
+            executor = interpreter.GridExecutor
+            patches.enter_context(patch.object(executor, "_init_args_hst", lambda _, *arguments: arguments))
+            patches.enter_context(patch.object(executor, "_restore_args_dev", lambda *_: None))
             kernel[(programs,)](*arguments)
 
     return launch

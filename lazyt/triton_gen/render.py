@@ -8,6 +8,7 @@ from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Axis, Index, call
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
 from lazyt.fusion.nest import Pass, Statement, nest, within
+from lazyt.fusion.schedule import Launch, read_buffers
 from lazyt.triton_gen.spelling import literal, spell
 from lazyt.triton_gen.tiling import Tiling
 from lazyt.triton_gen.writer import Rendered, Writer
@@ -19,7 +20,10 @@ def render(kernel: Kernel, hints: Hints) -> Rendered:
     writer = KernelWriter(out, kernel, tiling)
     writer.open_grid(f"tl.program_id(0).to({out.integer})")
     writer.write()
-    return out.finish(f"{kernel.name}_kernel", tiling.warps, tiling.programs)
+    is_tunable = not kernel.serial_axes and set(read_buffers(Launch(kernel))).isdisjoint(
+        s.buffer for s in kernel.stores
+    )
+    return out.finish(f"{kernel.name}_kernel", tiling.warps, tiling.programs)._replace(is_tunable=is_tunable)
 
 
 def render_bundle(kernels: Sequence[Kernel], hints: Hints) -> Rendered:

@@ -1,9 +1,10 @@
 """One call of a program on torch tensors: the host walks the schedule and launches each kernel."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,27 +27,66 @@ from lazyt.fusion.schedule import (
     Resident,
     Step,
     Verify,
-    all_steps,
-    touched_buffers,
 )
-from lazyt.triton_gen.resident import WINDOW
+from lazyt.triton_gen.memory import Memory
+from lazyt.triton_gen.resident import Window
 from lazyt.triton_gen.writer import Rendered
 
 FIRST_WINDOW_BYTES = 2**22  # of history, for which a resident loop with `until` gets room before it is known to need it
-MOST_RECORDINGS = 8
+MOST_RECORDINGS = 32
 
 Action = Callable[[], object]
+Work = Launch | Bundle | Matmul | Resident
+
+
+class Recordings:
+    """Runs of launches, by all that they depend on. `record` performs actions once and gives a way to repeat them."""
+
+    def __init__(self, record: Callable[[Sequence[Action]], Action]) -> None:
+        self._record = record
+        self._known: dict[Hashable, Action | None] = {}
+
+    def perform(self, key: Hashable, actions: Callable[[], Sequence[Action]]) -> None:
+        """Recording costs more than launching, so it waits for the second time."""
+        if key not in self._known:
+            if len(self._known) >= MOST_RECORDINGS:
+                del self._known[next(iter(self._known))]
+            self._known[key] = None
+            perform(actions())
+        elif replay := self._known[key]:
+            replay()
+        else:
+            self._known[key] = self._record(actions())
+
+
+def perform(actions: Sequence[Action]) -> None:
+    for action in actions:
+        action()
+
+
+def in_batches(steps: Sequence[Step]) -> list[Step | tuple[Work, ...]]:
+    """Runs of steps that need nothing of the host become tuples."""
+
+    def is_plain(step: Step) -> bool:
+        return isinstance(step, Work) and not _windowed_loop(step)
+
+    batched: list[Any] = []
+    for needs_no_host, group in itertools.groupby(steps, is_plain):
+        run = tuple(group)
+        batched += [run] if needs_no_host and len(run) > 1 else run
+    return batched
+
+
+def _windowed_loop(step: Step) -> Loop | None:
+    first = step.body[0] if isinstance(step, Resident) else None
+    return first if isinstance(first, Loop) and first.stop else None
 
 
 class Compiled(NamedTuple):
-    """`record` runs actions once and gives a way to run them again. `recordings` are kept by what they touch."""
-
     program: Program
-    device: torch.device
+    steps: Sequence[Step | tuple[Work, ...]]
     kernels: Mapping[Kernel | Bundle | Resident, tuple[Rendered, Callable[..., None]]]
-    constants: Mapping[Buffer, torch.Tensor]
-    record: Callable[[Sequence[Action]], Action]
-    recordings: dict[Hashable, Action]
+    window: Window
 
 
 @contextmanager
@@ -69,50 +109,37 @@ def _multiply(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
 
 
 class Run:
-    """All memory whose size is known is allocated before any kernel runs."""
-
-    def __init__(self, compiled: Compiled, values: dict[Symbol, int], arguments: Sequence[torch.Tensor]) -> None:
-        self.compiled, self.values = compiled, values
-        self.program = program = compiled.program
-        given = {**compiled.constants, **dict(zip(program.arguments, arguments))}
-        self.memory = {buffer: tensor.view(-1) for buffer, tensor in given.items()}
-        slots: dict[int, torch.Tensor] = {}
-        for buffer, slot in program.slots.items():
-            if slot not in slots:
-                slots[slot] = self._empty(buffer, buffer.count.evaluate(values))
-            self.memory[buffer] = slots[slot]
-        for step in all_steps(program.steps):
-            if isinstance(step, Reserve):
-                self.memory[step.buffer] = self._empty(step.buffer, 0)
-            elif isinstance(step, Resident):
-                for buffer in compiled.kernels[step][0].buffers:
-                    if buffer in step.private or buffer is WINDOW.outcome:
-                        self.memory[buffer] = self._empty(buffer, (buffer.count * step.tiles).evaluate(values))
-        for result in program.results:
-            if result.is_preallocated:
-                self.memory[result.buffer] = self._empty(result.buffer, result.buffer.count.evaluate(values))
-        if program.index_failures:
-            self.memory[program.errors] = self._empty(program.errors, 2 * len(program.index_failures)).zero_()
-
-    def _empty(self, buffer: Buffer, count: int) -> torch.Tensor:
-        return torch.empty(max(count, 0), dtype=getattr(torch, buffer.dtype), device=self.compiled.device)
+    def __init__(
+        self, compiled: Compiled, values: dict[Symbol, int], memory: Memory, recordings: Recordings | None
+    ) -> None:
+        self.compiled, self.program, self.values = compiled, compiled.program, values
+        self.memory, self.recordings = memory, recordings
 
     def _numbers(self, indices: Sequence[Index]) -> list[int]:
         return [index.evaluate(self.values) for index in indices]
 
     def finish(self) -> list[torch.Tensor]:
-        self._steps(self.program.steps)
-        return [self._shaped(result.buffer, result.shape) for result in self.program.results]
+        if self.program.index_failures:
+            self.memory[self.program.errors].zero_()
+        self._steps(self.compiled.steps)
+        return [
+            self.memory.whole[result.buffer] if result.is_preallocated else self._shaped(result.buffer, result.shape)
+            for result in self.program.results
+        ]
 
     def _shaped(self, buffer: Buffer, shape: Sequence[Index]) -> torch.Tensor:
         size = torch.Size(self._numbers(shape))
         return self.memory[buffer][: size.numel()].view(size)
 
-    def _steps(self, steps: Sequence[Step]) -> None:
+    def _steps(self, steps: Sequence[Step | tuple[Work, ...]]) -> None:
         memory, values = self.memory, self.values
         for step in steps:
             match step:
-                case Launch() | Bundle() | Matmul():
+                case tuple():
+                    self._repeatably(step, functools.partial(list, map(self._action, step)))
+                case Resident() if loop := _windowed_loop(step):
+                    self._in_windows(step, loop)
+                case Launch() | Bundle() | Matmul() | Resident():
                     self._action(step)()
                 case Library():
                     with _full_precision():
@@ -121,7 +148,7 @@ class Run:
                     count = step.count.evaluate(values)
                     memory[step.destination][:count].copy_(memory[step.source][:count])
                 case Reserve():
-                    self._reserve(step.buffer, step.count.evaluate(values))
+                    memory.reserve(step.buffer, step.count.evaluate(values))
                 case Let():
                     values[step.symbol] = step.value.evaluate(values)
                 case Read():
@@ -140,12 +167,8 @@ class Run:
                         self._steps(step.body)
                         if step.stop and memory[step.stop].item():
                             break
-                case Resident() if isinstance(loop := step.body[0], Loop) and loop.stop:
-                    self._in_windows(step, loop)
-                case Resident():
-                    self._action(step)()
 
-    def _action(self, step: Launch | Bundle | Matmul | Resident) -> Action:
+    def _action(self, step: Work) -> Action:
         """The step, with its arguments as they are now."""
         if isinstance(step, Matmul):
             return self._matmul(step)
@@ -168,24 +191,17 @@ class Run:
         operands = strided(step.a, rows, depth), strided(step.b, depth, columns)
         return functools.partial(_multiply, strided(step.out, rows, columns), *operands)
 
-    def _reserve(self, buffer: Buffer, count: int) -> None:
-        old = self.memory[buffer]
-        if count > len(old):
-            self.memory[buffer] = self._empty(buffer, max(count, 2 * len(old)) if buffer.grows else count)
-            if buffer.grows:
-                self.memory[buffer][: len(old)].copy_(old)
-
     def _in_windows(self, resident: Resident, loop: Loop) -> None:
-        values, length = self.values, loop.length.evaluate(self.values)
+        values, length, window = self.values, loop.length.evaluate(self.values), self.compiled.window
         growth = [step for step in loop.body if isinstance(step, Reserve)]
         values[loop.counter] = taken = has_stopped = 0
         row_bytes = sum(step.count.evaluate(values) * self.memory[step.buffer].itemsize for step in growth)
         while taken < length and not has_stopped:
             end = min(length, max(2 * taken, FIRST_WINDOW_BYTES // row_bytes, 1)) if row_bytes else length
-            values |= {loop.counter: end - 1, WINDOW.first: taken, WINDOW.end: end}
+            values |= {loop.counter: end - 1, window.first: taken, window.end: end}
             self._steps(growth)
             self._action(resident)()
-            taken, has_stopped = self.memory[WINDOW.outcome].tolist()
+            taken, has_stopped = self.memory[window.outcome].tolist()
         values[loop.steps_taken] = taken
 
     def _replay(self, loop: Loop, clock: Clock) -> None:
@@ -211,19 +227,20 @@ class Run:
         values[loop.steps_taken] = max(end, 0)
 
     def _run_chunk(self, loop: Loop, clock: Clock, count: int) -> None:
-        values, recordings = self.values, self.compiled.recordings
-        work = [step for step in loop.body if isinstance(step, Launch | Matmul)]
-        changing = (loop.counter, loop.steps_taken, clock.offset)
-        addresses = frozenset((buffer, self.memory[buffer].data_ptr()) for buffer in touched_buffers(loop))
-        key = loop, count, addresses, frozenset(pair for pair in values.items() if pair[0] not in changing)
-        if key in recordings:
-            recordings[key]()
-            return
-        actions: list[Action] = []
-        for values[clock.offset] in range(count):
-            actions += map(self._action, work)
-        values[clock.offset] = count
-        actions.append(self._action(clock.advance))
-        if len(recordings) >= MOST_RECORDINGS:
-            del recordings[next(iter(recordings))]
-        recordings[key] = self.compiled.record(actions)
+        def actions() -> list[Action]:
+            listed: list[Action] = []
+            for self.values[clock.offset] in range(count):
+                listed += (self._action(step) for step in loop.body if isinstance(step, Launch | Matmul))
+            self.values[clock.offset] = count
+            return [*listed, self._action(clock.advance)]
+
+        self._repeatably((loop, count), actions, unread=(loop.counter, loop.steps_taken, clock.offset))
+
+    def _repeatably(
+        self, name: Hashable, actions: Callable[[], Sequence[Action]], unread: Sequence[Symbol] = ()
+    ) -> None:
+        if self.recordings is None:
+            perform(actions())
+        else:
+            numbers = tuple(pair for pair in self.values.items() if pair[0] not in unread)
+            self.recordings.perform((name, self.memory.addresses(), numbers), actions)

@@ -27,12 +27,16 @@ class Source:
 
 
 class Rendered(NamedTuple):
-    """A function's source, and how to launch it: `programs` instances, given its `buffers` and then its `sizes`."""
+    """A function's source, and how to launch it: `programs` instances, given its `buffers` and then its `sizes`.
+
+    If it `is_tunable`, neither running it twice nor its number of warps changes what it leaves in memory.
+    """
 
     source: Source
     programs: Index
     buffers: list[Buffer]
     sizes: list[Index]
+    is_tunable: bool = False
 
 
 class Writer:
