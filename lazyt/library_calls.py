@@ -2,13 +2,45 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from lazyt import primitives as prim
-from lazyt.expr import Variable
+from lazyt.expr import Op, TensorType, Variable
 from lazyt.scalar_ops import apply
 
 SORTS = ("sort", "argsort")
+# The sum of a convolution's outputs times some weights is linear in the images, in the filters and in those weights.
+# Each routine gives its derivative for one of the three from the other two, so they are closed under differentiation.
+IMAGES, FILTERS, OUTPUTS = CONVOLUTIONS = ("conv_images", "conv_filters", "conv")
+
+
+class Sliding(NamedTuple):
+    """How unflipped filters move along each axis. `padding` goes on both sides: a count, "half" or "full".
+
+    The number of groups follows from the shapes.
+    """
+
+    stride: tuple[int, ...]
+    padding: tuple[int | str, ...]
+    dilation: tuple[int, ...]
+
+
+def margin(padding: int | str, reach: Any) -> Any:
+    """The zeros on each side, for a filter that spans `reach` elements."""
+    return reach // 2 if padding == "half" else reach - 1 if padding == "full" else padding
+
+
+def convolution(
+    name: str, given: Mapping[str, Variable], sliding: Sliding, shape: Sequence[Variable], pattern: Iterable[bool]
+) -> Variable:
+    """One of `CONVOLUTIONS`, from the other two in `given`."""
+    arrays = [given[other] for other in other_convolutions(name)]
+    return Variable(Op.LIBRARY, (*arrays, *shape), prim.Call(name, 2, (sliding,)), TensorType(arrays[0].dtype, pattern))
+
+
+def other_convolutions(name: str) -> list[str]:
+    return [other for other in CONVOLUTIONS if other != name]
 
 
 def _part_shapes(name: str, arrays: Sequence[Variable]) -> list[list[Variable]]:

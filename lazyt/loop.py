@@ -182,8 +182,8 @@ def outer_nodes(
     order = toposort(computed, edges)
     guarded = branches.guards(computed, order, edges)
     for node in order:
-        # A check must not fail when there are no steps, and a custom gradient applies to each step's share.
-        stays = edges(node) and (node.op in (Op.POSITION, Op.CUSTOM) or node in guarded)
+        # A check or the user's code must not run if no step does, and a custom gradient applies to each step's share.
+        stays = edges(node) and (node.op in (Op.POSITION, Op.CUSTOM) or prim.runs_python(node) or node in guarded)
         if stays or any(operand in inside for operand in node.operands):
             inside.add(node)
 

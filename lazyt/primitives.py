@@ -31,12 +31,29 @@ class Write(NamedTuple):
     combine: str
 
 
+class PythonRoutine:
+    """A routine that is the user's code, so it may raise or have effects."""
+
+    def run(self, shape: tuple[int, ...], tensors: Sequence[Any]) -> np.ndarray:
+        """The result, of this shape. The memory of `tensors` is only lent."""
+        raise NotImplementedError
+
+    def pull_back(self, node: Variable, g: Variable) -> Sequence[Variable | None]:
+        """The cotangent of each array, for a routine that gives floats."""
+        raise NotImplementedError
+
+    def push_forward(self, node: Variable, tangents: Sequence[Variable | None]) -> Variable | None:
+        """The tangent of `node`, or None to derive it from `pull_back`."""
+        return None
+
+
 class Call(NamedTuple):
     """One of `lazyt.routines`, on the first `arrays` operands. The others are the sizes of the result's last axes."""
 
     name: str
     arrays: int
     options: tuple[Hashable, ...] = ()  # which the routine gets after the arrays
+    python: PythonRoutine | None = None  # which runs instead
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +227,15 @@ def place(base: Variable, update: Variable, spans: Sequence[Span], combine: str)
     return Variable(Op.PLACE, (base, update, *_span_operands(spans)), write, base.type)
 
 
+def embedded(x: Variable, axis: int, start: Variable, length: Variable, filler: float = 0) -> Variable:
+    """An array of this `length` along `axis` that has `x` from `start` on, and `filler` around it."""
+    shape = sizes(x)
+    span, shape[axis] = run(axis, start, shape[axis]), length
+    pattern = [unit and k != axis for k, unit in enumerate(x.broadcastable)]
+    blank = with_pattern(broadcast(constant(filler, *x.type.element), shape), pattern)
+    return place(blank, with_pattern(x, pattern), [span], "set")
+
+
 def concat(pieces: Sequence[Variable], axis: int, strength: Strength = Strength.STRONG) -> Variable:
     pattern = [k != axis and any(piece.broadcastable[k] for piece in pieces) for k in range(pieces[0].ndim)]
     return Variable(Op.CONCAT, pieces, axis, TensorType(pieces[0].dtype, pattern, strength))
@@ -285,6 +311,16 @@ def library(name: str, arrays: Sequence[Variable], rank: int, core: Sequence[Var
     """A routine on the last `rank` axes of arrays with equal leading axes, whose result has `core` in their place."""
     pattern = [*arrays[0].broadcastable[:-rank], *(known_value(extent) == 1 for extent in core)]
     return Variable(Op.LIBRARY, (*arrays, *core), Call(name, len(arrays)), TensorType(dtype, pattern))
+
+
+def python_call(
+    name: str, routine: PythonRoutine, arrays: Sequence[Variable], shape: Sequence[Variable], kind: TensorType
+) -> Variable:
+    return Variable(Op.LIBRARY, (*arrays, *shape), Call(f"python.{name}", len(arrays), (), routine), kind)
+
+
+def runs_python(node: Variable) -> bool:
+    return node.op is Op.LIBRARY and node.attr.python is not None
 
 
 def custom(value: Variable, rule: GradientRule, operands: Sequence[Variable]) -> Variable:

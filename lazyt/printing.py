@@ -1,4 +1,4 @@
-"""Graphs as text: `pp` for a formula, `debugprint` for every node."""
+"""Graphs as text: `pp` for a formula, `debugprint` for every node; and `Print`, for values as a call runs."""
 
 import itertools
 from collections import Counter, deque
@@ -10,9 +10,10 @@ import numpy as np
 
 from lazyt import dtypes, loop
 from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, operation
+from lazyt.expr import Op, TensorType, Variable, operation
 from lazyt.graph import toposort
 from lazyt.scalar_ops import polygamma_order
+from lazyt.tensor.convert import as_array, as_tensor_variable
 
 LONGEST_REPEATED = 30  # characters; a longer subexpression is named if it is used twice
 LONGEST_INLINE = 300  # and a longer one than this in any case
@@ -328,3 +329,34 @@ def _details(node: Variable) -> str:
         return f" {_constant_text(node)}"
     attr = node.attr.axes if node.op is Op.REDUCE else node.attr
     return f"{{{attr}}}" if isinstance(attr, int | tuple) else ""
+
+
+def _print_attributes(op: "Print", value: np.ndarray) -> None:
+    for name in op.attrs:
+        attribute = getattr(value, name)
+        print(op.message, name, "=", attribute() if callable(attribute) else attribute)
+
+
+class Print(prim.PythonRoutine):
+    """`Print(message)(x)` is `x`, and prints the `attrs` of its value whenever a call computes it.
+
+    `global_fn(op, value)` replaces the printing.
+    """
+
+    def __init__(
+        self,
+        message: str = "",
+        attrs: Iterable[str] = ("__str__",),
+        global_fn: Callable[["Print", np.ndarray], object] = _print_attributes,
+    ) -> None:
+        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
+
+    def __call__(self, x: Any) -> Variable:
+        x = as_tensor_variable(x)
+        # As a check that always passes, it stays with `x` through rewrites and derivatives and changes neither.
+        has_failed = prim.python_call("Print", self, [x], [], TensorType("bool", ()))
+        return prim.checked(x, has_failed, RuntimeError, "Print failed")
+
+    def run(self, shape: tuple[int, ...], tensors: Sequence[Any]) -> np.ndarray:
+        self.global_fn(self, as_array(tensors[0]).copy())
+        return np.array(False)

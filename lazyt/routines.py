@@ -1,22 +1,65 @@
-"""The library routines that graphs call: factorisations and sorting, on the last axes of torch tensors.
+"""The library routines that graphs call on torch tensors: convolutions, and factorisations and sorting on last axes.
 
-None raises. A factorisation that fails gives NaN, and the graph decides what follows. Several results are flattened
-and joined into one.
+Only the user's own may raise. A factorisation that fails gives NaN, and the graph decides what follows. Several
+results are flattened and joined into one.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, linalg
 
+from lazyt.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, Sliding, margin, other_convolutions
 from lazyt.primitives import Call
 
 
 def run(call: Call, out: Tensor, *arrays: Tensor) -> None:
-    if out.numel():
+    if call.python is not None:
+        out.copy_(torch.from_numpy(call.python.run(tuple(out.shape), arrays)))
+    elif call.name in CONVOLUTIONS:
+        (sliding,) = call.options
+        assert isinstance(sliding, Sliding)
+        _convolve(call.name, {call.name: out, **dict(zip(other_convolutions(call.name), arrays))}, sliding)
+    elif out.numel():
         out.copy_(_ROUTINES[call.name](*arrays, *call.options))
+
+
+@contextmanager
+def _exact_convolutions(is_cuda: bool) -> Iterator[None]:
+    """By default cuDNN rounds float32 to tf32, and picks algorithms whose results differ from run to run."""
+    cudnn, library = torch.backends.cudnn, torch.backends.cudnn if is_cuda else torch.backends.mkldnn
+    wanted: list[tuple[object, str, object]] = [(library.conv, "fp32_precision", "ieee")]
+    wanted += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)] if is_cuda else []
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+    try:
+        for setting in wanted:
+            setattr(*setting)
+        yield
+    finally:
+        for setting in before:
+            setattr(*setting)
+
+
+def _convolve(name: str, arrays: dict[str, Tensor], sliding: Sliding) -> None:
+    """Fill `arrays[name]`. The backward routine reads only the shape of the array that it differentiates for."""
+    images, filters, outputs = (arrays[role] for role in CONVOLUTIONS)
+    if not all(array.numel() for array in arrays.values()):
+        arrays[name].zero_()
+        return
+    stride, padding, dilation = sliding
+    margins = [margin(mode, (size - 1) * gap + 1) for mode, size, gap in zip(padding, filters.shape[2:], dilation)]
+    options = stride, margins, dilation, False, [0] * len(stride), images.shape[1] // filters.shape[1]
+    with _exact_convolutions(images.is_cuda):
+        if name == OUTPUTS:
+            result = torch.convolution(images, filters, None, *options)
+        else:
+            wanted = [name == IMAGES, name == FILTERS, False]
+            gradients = torch.ops.aten.convolution_backward(outputs, images, filters, None, *options, wanted)
+            result = gradients[wanted.index(True)]
+    arrays[name].copy_(result)
 
 
 def _unless(has_failed: Tensor, result: Tensor) -> Tensor:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lazyt import primitives as prim
-from lazyt.autodiff.lanes import Lanes, checked, moved
+from lazyt.autodiff.batch_calls import batch_convolution, lane_by_lane
+from lazyt.autodiff.lanes import Lanes, moved
 from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, location, operation
-from lazyt.library_calls import SORTS, identity_like
+from lazyt.expr import Op, Variable, location
+from lazyt.library_calls import CONVOLUTIONS, SORTS, identity_like
 from lazyt.scalar_ops import apply
 
 Operands = Sequence[Lanes]
@@ -169,7 +170,7 @@ def _scatter(node: Variable, operands: Operands, count: Variable, live: Mask) ->
     return prim.scatter(base, update, axes, [position.value for position in positions], node.attr.combine)
 
 
-def _extremes(dtype: str) -> tuple[float, float]:
+def extremes(dtype: str) -> tuple[float, float]:
     if dtype in FLOATS:
         return -math.inf, math.inf
     return (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -177,7 +178,7 @@ def _extremes(dtype: str) -> tuple[float, float]:
 
 def _reduce(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
     x, (combine, axes, *_) = operands[0], node.attr
-    lowest, highest = _extremes(x.value.dtype)
+    lowest, highest = extremes(x.value.dtype)
     neutral = {"sum": 0, "prod": 1, "max": lowest, "min": highest}[combine]
     return _with_lanes(node, [x.filled(x.lengths, neutral, live)], node.attr._replace(axes=_later(axes)))
 
@@ -198,19 +199,19 @@ def _matmul(node: Variable, operands: Operands, count: Variable, live: Mask) -> 
 
 
 def _library(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
+    if prim.runs_python(node):
+        return lane_by_lane(node, operands, count, live)
+    if node.attr.name in CONVOLUTIONS:
+        return batch_convolution(node, operands, count, live)
     name, arrays = node.attr.name, [x.batched(count).blanked(live) for x in operands[: node.attr.arrays]]
     a, last = arrays[0], node.operands[0].ndim - 1
     if name in SORTS:
-        a = a._replace(value=a.filled([last], math.nan if a.value.dtype in FLOATS else _extremes(a.value.dtype)[1]))
+        a = a._replace(value=a.filled([last], math.nan if a.value.dtype in FLOATS else extremes(a.value.dtype)[1]))
     elif name in _BLOCKWISE and last in a.lengths:
         corner = a._replace(value=identity_like(a.value))
         a = a._replace(value=a.value + (corner.value - corner.filled([last], 0)))
     elif name not in _BLOCKWISE:
-        message = f"vmap cannot batch the {operation(node)} at {location(node)}: its size differs between lanes"
-        for axis in a.lengths.keys() & {last - 1, last}:
-            longest = a.size(axis).longest(live)
-            value = a.repadded(axis, longest).value
-            a = a._replace(value=checked(value, a.lengths[axis] < longest, live, NotImplementedError, message))
+        a = a.evened([last - 1, last], live, node)
     values, sizes = [a.value, *(x.value for x in arrays[1:])], operands[node.attr.arrays :]
     is_like_input = (name in SORTS or name in _BLOCKWISE) and node.ndim == last + 1
     core = prim.sizes(values[-1])[-len(sizes) :] if is_like_input else [size.longest(live) for size in sizes]

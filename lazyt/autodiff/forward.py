@@ -65,7 +65,7 @@ def _tangent(node: Variable, tangents: Sequence[Tangent]) -> Tangent:
         return node.rebuilt([*map(_or_zeros, tangents, node.operands), *node.operands[len(tangents) :]])
     if node.op is Op.ELEMENTWISE and (derivative := OPS[node.attr].derivative):
         total = _total([None if t is None else derivative(t, node, *node.operands)[k] for k, t in enumerate(tangents)])
-    else:
+    elif not prim.runs_python(node) or (total := node.attr.python.push_forward(node, tangents)) is None:
         total = _transposed(node, tangents)
     return None if total is None else prim.like(prim.cast(total, node.dtype), node)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable
+from lazyt.expr import Op, Variable, location, operation
 from lazyt.scalar_ops import apply
 
 
@@ -90,6 +90,15 @@ class Lanes(NamedTuple):
         blank = prim.broadcast(prim.constant(0, *self.value.type.element), shape)
         blank = prim.with_pattern(blank, self.value.broadcastable)
         return self._replace(value=prim.place(blank, prim.take_spans(self.value, kept), kept, "set"))
+
+    def evened(self, axes: Iterable[int], live: Variable | None, node: Variable) -> Lanes:
+        """Without padding along `axes`, where `node` cannot have any. Live lanes that differ there fail."""
+        message = f"vmap cannot batch the {operation(node)} at {location(node)}: its size differs between lanes"
+        for axis in self.lengths.keys() & set(axes):
+            longest = self.size(axis).longest(live)
+            value, is_short = self.repadded(axis, longest).value, self.lengths[axis] < longest
+            self = self._replace(value=checked(value, is_short, live, NotImplementedError, message))
+        return self
 
     def fitted(self, axis: int, size: Lanes, padded_size: Variable, live: Variable | None, what: str) -> Lanes:
         """Laid out along `axis` as lanes of `size`. A live lane of another size fails, as padding would hide it."""

@@ -1,18 +1,37 @@
-"""The reverse-mode rules of factorisations and sorting."""
+"""The reverse-mode rules of library routines."""
 
 from collections.abc import Callable, Sequence
 
 from lazyt import primitives as prim
 from lazyt.expr import Variable, location
-from lazyt.library_calls import along_last_axis, call, diagonal_offsets, identity_like, parts
+from lazyt.library_calls import (
+    CONVOLUTIONS,
+    along_last_axis,
+    call,
+    convolution,
+    diagonal_offsets,
+    identity_like,
+    other_convolutions,
+    parts,
+)
 from lazyt.scalar_ops import apply
 
 Arrays = Sequence[Variable]
 _TRANSPOSED = {"solve": "solve", "solve_lower": "solve_upper", "solve_upper": "solve_lower"}
 
 
-def pull_back(node: Variable, g: Variable) -> list[Variable]:
+def pull_back(node: Variable, g: Variable) -> Sequence[Variable | None]:
+    if prim.runs_python(node):
+        return node.attr.python.pull_back(node, g)
+    if node.attr.name in CONVOLUTIONS:
+        return _convolution(node, g)
     return _RULES[node.attr.name](node, parts(node, g), parts(node, node), *prim.data_operands(node))
+
+
+def _convolution(node: Variable, g: Variable) -> list[Variable]:
+    operands = dict(zip(other_convolutions(node.attr.name), node.operands))
+    given, (sliding,) = operands | {node.attr.name: g}, node.attr.options
+    return [convolution(name, given, sliding, prim.sizes(x), x.broadcastable) for name, x in operands.items()]
 
 
 def _where(condition: Variable, x: Variable | float, y: Variable | float = 0) -> Variable:

@@ -89,7 +89,7 @@ def _values_to_save(body: loop.Body, backward: Sequence[Variable]) -> list[Varia
     for node in walk(backward):
         if node.op is not Op.INPUT and all(operand in forward_only for operand in node.operands):
             forward_only.add(node)
-        if any(operand in changing for operand in node.operands):
+        if any(operand in changing for operand in node.operands) or prim.runs_python(node):
             changing.add(node)
     irregular = loop.stepwise_shapes(body, backward)
     carries = set(body.carries)

@@ -23,6 +23,10 @@ class DisconnectedType:
     def type(self) -> "DisconnectedType":
         return self
 
+    def __call__(self) -> "DisconnectedType":
+        """`DisconnectedType()()` is how an operation's `grad` says that an input has no effect."""
+        return self
+
 
 def grad(
     cost: Variable | None,

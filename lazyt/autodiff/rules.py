@@ -50,6 +50,8 @@ def _total(x: Variable, axes: Sequence[int], combine: str = "sum") -> Variable:
 
 def fit(cotangent: Variable, operand: Variable) -> Variable:
     """Sum a cotangent over the axes along which `operand` was broadcast, and give it that operand's pattern."""
+    if reason := cotangent.__dict__.get("undefined"):  # checked here, as only cotangents that are needed get here
+        raise NullTypeGradError(reason)
     units = operand.broadcastable if operand.ndim else (True,) * cotangent.ndim
     summed = _total(cotangent, [k for k, unit in enumerate(units) if unit and not cotangent.broadcastable[k]])
     return prim.with_pattern(summed, units) if operand.ndim else prim.dimshuffle(summed, ())
