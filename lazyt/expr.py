@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from types import SimpleNamespace
 from typing import Any
 
 import lazyt
@@ -156,6 +157,11 @@ class Variable:
         return self.type.broadcastable
 
     @property
+    def tag(self) -> SimpleNamespace:
+        """Scratch space for the user, which lazyt never reads."""
+        return self.__dict__.setdefault("_tag", SimpleNamespace())
+
+    @property
     def shape(self) -> Variable:
         return lazyt.tensor.shape(self)
 
@@ -192,8 +198,25 @@ class Variable:
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
     dot, clip, round, astype, take = map(_method, ("dot", "clip", "round", "cast", "take"))
     flatten, ravel, squeeze, swapaxes = map(_method, ("flatten", "ravel", "squeeze", "swapaxes"))
-    cumsum, cumprod, sort, argsort, norm = map(_method, ("cumsum", "cumprod", "sort", "argsort", "norm"))
+    cumsum, cumprod, sort, argsort = map(_method, ("cumsum", "cumprod", "sort", "argsort"))
     zeros_like, ones_like, copy = map(_method, ("zeros_like", "ones_like", "copy"))
+    nonzero, nonzero_values, searchsorted = map(_method, ("nonzero", "nonzero_values", "searchsorted"))
+    repeat, diagonal, trace, ptp, choose = map(_method, ("repeat", "diagonal", "trace", "ptp", "choose"))
+    exp, exp2, expm1, sqrt = map(_method, ("exp", "exp2", "expm1", "sqrt"))
+    log, log2, log10, log1p = map(_method, ("log", "log2", "log10", "log1p"))
+    sin, cos, tan, sinh, cosh, tanh = map(_method, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
+    arcsin, arccos, arctan = map(_method, ("arcsin", "arccos", "arctan"))
+    arcsinh, arccosh, arctanh = map(_method, ("arcsinh", "arccosh", "arctanh"))
+    floor, ceil, trunc, deg2rad, rad2deg = map(_method, ("floor", "ceil", "trunc", "deg2rad", "rad2deg"))
+    fill, get_scalar_constant_value = map(_method, ("fill", "get_scalar_constant_value"))
+    __floor__, __ceil__, __trunc__ = floor, ceil, trunc
+
+    def norm(self, L: Any = None, axis: Any = None, keepdims: bool = False) -> Variable:
+        """As in Theano, a numeric `L` gives the norm of the elements as a vector, even over several axes."""
+        return lazyt.tensor.linalg.entrywise_norm(self, L, axis, keepdims)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Variable:
+        return lazyt.tensor.compress(condition, self, axis)
 
     def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:
         return lazyt.tensor.reshape(self, shape[0] if len(shape) == 1 else shape, ndim)

@@ -7,21 +7,24 @@ from lazyt.expr import TensorType, Variable
 from lazyt.tensor import linalg
 from lazyt.tensor import placeholders as _placeholders
 from lazyt.tensor.convert import as_tensor_variable, constant
-from lazyt.tensor.creation import alloc, arange, eye, full, full_like, ones, ones_like, zeros, zeros_like
+from lazyt.tensor.creation import alloc, arange, eye, full, full_like, mgrid, ogrid, ones, ones_like, zeros, zeros_like
+from lazyt.tensor.diagonals import diag, diagonal, identity_like, trace, tri, tril, triu
 from lazyt.tensor.einsum import einsum
 from lazyt.tensor.elementwise import *
 from lazyt.tensor.indexing import inc_subtensor, set_subtensor, subtensor, take
 from lazyt.tensor.linalg import norm
-from lazyt.tensor.ordering import argsort, cumprod, cumsum, sort
+from lazyt.tensor.ordering import argsort, cumprod, cumsum, diff, sort
 from lazyt.tensor.placeholders import tensor
 from lazyt.tensor.products import batched_dot, dot, matmul, outer, tensordot
 from lazyt.tensor.reductions import (
     all,
+    allclose,
     amax,
     amin,
     any,
     argmax,
     argmin,
+    cov,
     log_softmax,
     logsumexp,
     max,
@@ -29,10 +32,26 @@ from lazyt.tensor.reductions import (
     mean,
     min,
     prod,
+    ptp,
     softmax,
     std,
     sum,
     var,
+)
+from lazyt.tensor.repeating import repeat, roll, tile
+from lazyt.tensor.searching import (
+    bincount,
+    choose,
+    compress,
+    flatnonzero,
+    inverse_permutation,
+    nonzero,
+    nonzero_values,
+    permute_row_elements,
+    ravel_multi_index,
+    searchsorted,
+    unique,
+    unravel_index,
 )
 from lazyt.tensor.shaping import (
     addbroadcast,
@@ -42,6 +61,7 @@ from lazyt.tensor.shaping import (
     dimshuffle,
     expand_dims,
     flatten,
+    horizontal_stack,
     join,
     moveaxis,
     patternbroadcast,
@@ -53,16 +73,21 @@ from lazyt.tensor.shaping import (
     shape_padleft,
     shape_padright,
     size,
+    split,
     squeeze,
     stack,
+    stacklists,
     swapaxes,
     transpose,
     unbroadcast,
+    vertical_stack,
 )
+from lazyt.tensor.static import NotScalarConstantError, get_scalar_constant_value, get_vector_length, specify_shape
 
 # isort: split
 from lazyt.autodiff.matrices import hessian, jacobian
 from lazyt.autodiff.products import Lop, Rop, grad
+from lazyt.tensor import extra_ops, nlinalg, opt, slinalg, xlogx
 from lazyt.verify import verify_grad
 
 globals().update(_placeholders.CONSTRUCTORS)

@@ -84,6 +84,11 @@ def as_size(x: Any, what: str) -> Variable:
     return prim.elementwise("cast", [node], *prim.SIZE_TYPE.element) if number is None else prim.fixed_size(number)
 
 
+def agreed_size(own: Variable, other: Variable, kind: type[Exception], *parts: str) -> Variable:
+    """The size `own`, in a call that fails unless `other` equals it. The error has the two between its `parts`."""
+    return prim.require(own, abs(own - other), prim.fixed_size(0), prim.Failure(kind, parts), [own, other])
+
+
 def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
     """A size, a list of sizes or an integer vector, as one size for each axis."""
     if isinstance(shape, Variable) and shape.ndim == 1 and ndim is not None:

@@ -75,3 +75,26 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
     """An n by m matrix with ones on its kth diagonal."""
     rows, columns = (prim.iota(as_size(extent, "a size of eye")) for extent in (n, n if m is None else m))
     return cast(equal(prim.along(rows, 0, 2) + k, columns), dtype)
+
+
+class _Grid:
+    """Indexed by slices, gives an array of coordinates for each; unless `is_dense`, they only broadcast to the grid."""
+
+    def __init__(self, is_dense: bool) -> None:
+        self.is_dense = is_dense
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+        if isinstance(key, slice):
+            return arange(0 if key.start is None else key.start, key.stop, 1 if key.step is None else key.step)
+        if not isinstance(key, tuple):
+            raise TypeError(f"mgrid and ogrid take slices, as in mgrid[0:3, 0:n], not {key!r}")
+        ranges = [self[bounds] for bounds in key]
+        sparse = [prim.along(values, axis, len(key)) for axis, values in enumerate(ranges)]
+        return (
+            [prim.broadcast(x, [prim.size(values, 0) for values in ranges]) for x in sparse]
+            if self.is_dense
+            else sparse
+        )
+
+
+mgrid, ogrid = _Grid(is_dense=True), _Grid(is_dense=False)

@@ -34,6 +34,7 @@ def _variadic(name: str) -> Callable[..., Variable]:
 
 add = _variadic("add")
 mul = multiply = _variadic("multiply")
+largest, smallest = map(_variadic, ["maximum", "minimum"])
 sub = subtract = _binary("subtract")
 true_div = true_divide = divide = _binary("divide")
 int_div = floor_div = floor_divide = _binary("floor_divide")
@@ -133,6 +134,23 @@ def isfinite(x: Any) -> Variable:
     return less(absolute(x), math.inf)
 
 
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+    """Whether |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
+    a, b = multiply(a, 1.0), multiply(b, 1.0)
+    is_close = ((absolute(a - b) <= atol + rtol * absolute(b)) & isfinite(b)) | equal(a, b)
+    return is_close | (isnan(a) & isnan(b)) if equal_nan else is_close
+
+
+def iround(x: Any, mode: str = "half_to_even") -> Variable:
+    """`round`, as int64."""
+    return cast(round(x, mode), "int64")
+
+
+def fill(model: Any, value: Any) -> Variable:
+    """`value`, broadcast together with `model`."""
+    return prim.broadcast(value := as_tensor_variable(value), prim.sizes(equal(model, value)))
+
+
 def deg2rad(x: Any) -> Variable:
     return multiply(x, math.pi / 180)
 
@@ -141,4 +159,4 @@ def rad2deg(x: Any) -> Variable:
     return multiply(x, 180 / math.pi)
 
 
-astype, switch, sqr, inv, positive = cast, where, square, reciprocal, copy
+astype, switch, sqr, inv, positive, second = cast, where, square, reciprocal, copy, fill

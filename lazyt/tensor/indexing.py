@@ -9,10 +9,11 @@ from lazyt import dtypes
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable, describe, location
 from lazyt.scalar_ops import convert
-from lazyt.tensor.convert import as_axis, as_size, as_tensor_variable
+from lazyt.tensor.convert import agreed_size, as_size, as_tensor_variable
 from lazyt.tensor.creation import nonzero_step
 from lazyt.tensor.elementwise import maximum, minimum, where
-from lazyt.tensor.shaping import flatten
+from lazyt.tensor.searching import in_range, nonzero
+from lazyt.tensor.shaping import shape_padright, with_axis
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Selection:
     axes: list[int]
     positions: list[Variable]
     order: list[int | None]
+    mask: Variable | None = None  # if the key is that alone
 
 
 class Subtensor(Variable):
@@ -37,7 +39,7 @@ class Subtensor(Variable):
 
 
 def subtensor(x: Any, key: Any) -> Variable:
-    """`x[key]`: integers, slices, None, ..., and integer arrays, each fixed or symbolic."""
+    """`x[key]`: integers, slices, None, ..., integer arrays and boolean masks, each fixed or symbolic."""
     x = as_tensor_variable(x)
     key = key if isinstance(key, tuple) else (key,)
     selection = _select(x, key)
@@ -50,18 +52,28 @@ def subtensor(x: Any, key: Any) -> Variable:
     return Subtensor(prim.identity(x) if value is x else value, selection)
 
 
-def take(x: Any, indices: Any, axis: int | None = None) -> Variable:
-    x = flatten(x) if axis is None else as_tensor_variable(x)
-    return x[(slice(None),) * as_axis(axis or 0, x) + (indices,)]
+def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
+    """The entries at `indices` along `axis`. `mode` says what to do with one out of range: raise, wrap or clip."""
+    x, axis = with_axis(x, axis)
+    return x[(slice(None),) * axis + (in_range(indices, prim.size(x, axis), mode),)]
 
 
-def set_subtensor(x: Variable, y: Any) -> Variable:
+def set_subtensor(x: Variable, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Variable:
     """`set_subtensor(a[key], y)` is a copy of `a` with `y` at `key`. Of repeated indices the last wins."""
     return _write(x, y, "set")
 
 
-def inc_subtensor(x: Variable, y: Any, set_instead_of_inc: bool = False) -> Variable:
-    """`inc_subtensor(a[key], y)` is a copy of `a` with `y` added at `key`. Repeated indices add up."""
+def inc_subtensor(
+    x: Variable,
+    y: Any,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Variable:
+    """`inc_subtensor(a[key], y)` is a copy of `a` with `y` added at `key`. Repeated indices add up.
+
+    Here and in `set_subtensor`, the arguments about working in place are accepted for Theano's sake and have no effect.
+    """
     return _write(x, y, "set" if set_instead_of_inc else "add")
 
 
@@ -78,7 +90,12 @@ def _write(target: Variable, value: Any, combine: str) -> Variable:
         raise TypeError(
             f"cannot write {update.dtype} values into {describe(base)}, which is {base.dtype}: cast one of them"
         )
-    update = prim.broadcast(convert(update, base.type.element), prim.sizes(target))
+    update = convert(update, base.type.element)
+    if selection.mask is not None and update.ndim < target.ndim:  # needs neither the positions nor their number
+        update = prim.like(update, base)
+        mask = shape_padright(selection.mask, base.ndim - selection.mask.ndim)
+        return prim.like(where(mask, update if combine == "set" else base + update, base), base)
+    update = prim.broadcast(update, prim.sizes(target))
     kept = sorted(axis for axis in selection.order if axis is not None)
     update = prim.dimshuffle(update, [selection.order.index(axis) for axis in kept])
     if selection.axes:
@@ -90,15 +107,15 @@ def _write(target: Variable, value: Any, combine: str) -> Variable:
 
 
 def _entries(x: Variable, key: tuple[Any, ...]) -> list[Any]:
-    """The key as None, slices, integer variables and exactly one Ellipsis."""
+    """The key as None, slices, integer or boolean variables and exactly one Ellipsis."""
     entries: list[Any] = []
     for entry in key:
         if entry is None or entry is Ellipsis or isinstance(entry, slice):
             entries.append(entry)
             continue
         index = as_tensor_variable(np.zeros(0, int) if isinstance(entry, list) and not entry else entry)
-        if index.dtype == "bool":
-            raise TypeError(f"{describe(x)} cannot be indexed by a boolean mask: use T.where, or integer indices")
+        if index.dtype == "bool" and not index.ndim:
+            raise TypeError(f"{describe(x)} cannot be indexed by a boolean scalar: use T.where, or an integer")
         if index.dtype in dtypes.FLOATS:
             raise TypeError(f"indices of {describe(x)} must be integers, but {describe(index)} is {index.dtype}")
         entries.append(index)
@@ -108,16 +125,43 @@ def _entries(x: Variable, key: tuple[Any, ...]) -> list[Any]:
     return entries if ellipses else [*entries, Ellipsis]
 
 
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Variable) and entry.dtype == "bool"
+
+
+def _axes_used(entry: Any) -> int:
+    return entry.ndim if _is_mask(entry) else int(entry is not None and entry is not Ellipsis)
+
+
+def _without_masks(x: Variable, entries: list[Any], skipped: int) -> tuple[list[Any], list[Variable]]:
+    """The entries with each mask as the positions where it holds, and the masks. The Ellipsis has `skipped` axes."""
+    plain, masks, axis = list[Any](), [], 0
+    for entry in entries:
+        if _is_mask(entry):
+            masks.append(prim.take_spans(entry, [_mask_span(x, axis + k, entry, k) for k in range(entry.ndim)]))
+        plain += nonzero(masks[-1]) if _is_mask(entry) else [entry]
+        axis += skipped if entry is Ellipsis else _axes_used(entry)
+    return plain, masks
+
+
+def _mask_span(x: Variable, axis: int, mask: Variable, mask_axis: int) -> prim.Span:
+    """All of an axis of the mask, which must be as long as the one of `x` that it selects from."""
+    extent = prim.size(x, axis)
+    parts = (f"axis {axis} of {describe(x)} has size ", ", but its boolean mask has size ", f" ({location(extent)})")
+    return prim.run(mask_axis, prim.fixed_size(0), agreed_size(extent, prim.size(mask, mask_axis), IndexError, *parts))
+
+
 def _select(x: Variable, key: tuple[Any, ...]) -> Selection:
     entries = _entries(x, key)
-    used = sum(entry is not None and entry is not Ellipsis for entry in entries)
+    used = sum(map(_axes_used, entries))
     if used > x.ndim:
         raise IndexError(f"too many indices for {describe(x)}: it has {x.ndim} dimensions, but {used} were indexed")
+    entries, masks = _without_masks(x, entries, x.ndim - used)
     slots = [k for k, entry in enumerate(entries) if isinstance(entry, Variable)]
     rank = max((entries[k].ndim for k in slots), default=0)
     # As in NumPy, the index arrays' axes stand where the arrays do if those are adjacent, and otherwise first.
     home = slots[0] if slots and slots[-1] - slots[0] < len(slots) else 0
-    selection = Selection(x, [], [], [], [])
+    selection = Selection(x, [], [], [], [], masks[0] if masks and len(key) == 1 else None)
     axes, plain_axes = iter(range(x.ndim)), iter(range(rank, rank + x.ndim))
     for k, entry in enumerate(entries):
         if k == home:

@@ -1,18 +1,23 @@
 """Linear algebra on the last two axes. Leading axes are batch axes, and broadcast."""
 
 import math
+import numbers
 from typing import Any
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
-from lazyt import dtypes
+import lazyt
+from lazyt import dtypes, loop
 from lazyt import primitives as prim
 from lazyt.expr import Variable, describe, location
 from lazyt.library_calls import call, diagonal_offsets, identity_like
 from lazyt.scalar_ops import promoted
 from lazyt.tensor import elementwise as ew
-from lazyt.tensor.convert import Axes, as_axes, as_tensor_variable
-from lazyt.tensor.shaping import expand_dims, moveaxis
+from lazyt.tensor.convert import Axes, agreed_size, as_axes, as_size, as_tensor_variable
+from lazyt.tensor.shaping import expand_dims, moveaxis, product
+
+TAYLOR_TERMS = 14  # enough for float64 at a norm of 1/2
 
 
 def _matrices(a: Any, operation: str, dtype: str | None = None) -> Variable:
@@ -26,9 +31,7 @@ def _square(a: Any, operation: str, dtype: str | None = None) -> Variable:
     a = _matrices(a, operation, dtype)
     *batch, rows, columns = prim.sizes(a)
     parts = (f"{operation} takes square matrices, but {describe(a)} has ", " rows and ", f" columns ({location(rows)})")
-    size = prim.require(
-        rows, abs(rows - columns), prim.fixed_size(0), prim.Failure(LinAlgError, parts), [rows, columns]
-    )
+    size = agreed_size(rows, columns, LinAlgError, *parts)
     square = prim.broadcast(prim.with_pattern(a, [*a.broadcastable[:-2], False, False]), [*batch, size, size])
     square.name = a.name
     return square
@@ -139,6 +142,58 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else (q, r)
 
 
+def pinv(a: Any, rcond: float | None = None) -> Variable:
+    """The pseudo-inverse. Singular values up to `rcond` times the largest, by default rounding errors, count as 0."""
+    a = _matrices(a, "pinv")
+    u, values, vt = svd(a, full_matrices=False)
+    cutoff = ew.maximum(*prim.sizes(a)[-2:]) * float(np.finfo(a.dtype).eps) if rcond is None else rcond
+    scales = ew.where(values <= cutoff * _vector_norm(values, math.inf, (values.ndim - 1,)), 0, 1 / values)
+
+    def gradient(g: Variable, z: Variable, a: Variable) -> Variable:
+        """Unlike that of the singular vectors, it is finite where singular values are equal."""
+        left, right = g.mT @ z @ z.mT, z.mT @ z @ g.mT
+        return left - a @ z @ left + right - right @ z @ a - z.mT @ g @ z.mT
+
+    return lazyt.gradient.custom_gradient((vt.mT * expand_dims(scales, -2)) @ u.mT, a, gradient)
+
+
+def matrix_power(a: Any, n: int) -> Variable:
+    """`a` multiplied by itself `n` times, by repeated squaring. A negative `n` inverts it."""
+    if not isinstance(n, numbers.Integral):
+        raise TypeError(f"the exponent of matrix_power must be an integer known when the graph is built, got {n!r}")
+    a = inv(a) if n < 0 else _square(a, "matrix_power", as_tensor_variable(a).dtype)
+    result = a if n else identity_like(a)
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ a if bit == "1" else result @ result
+    return result
+
+
+def expm(a: Any) -> Variable:
+    """The matrix exponential: a Taylor series of `a` halved until it is small, then squared as often."""
+    a = _square(a, "expm")
+    wide = ew.cast(a, "float64")  # each squaring doubles the rounding error
+    size = norm(prim.stop_gradient(wide), 1, (-2, -1), keepdims=True)
+    halvings = ew.where(ew.isfinite(size), ew.ceil(ew.log2(ew.maximum(2 * size, 1))), 0)
+    small = wide * ew.exp2(-halvings)
+    series = identity = identity_like(wide)
+    for order in range(TAYLOR_TERMS, 0, -1):
+        series = identity + small @ series / order
+    most = _vector_norm(halvings, math.inf, tuple(range(a.ndim))).sum()
+    builder = loop.LoopBuilder(as_size(ew.cast(most, "int64"), "a count"))
+    power = builder.carry(series)
+    squared = ew.where(builder.step < halvings, power @ power, power)
+    return ew.cast(loop.results(builder.close([squared], [])).finals[0], a.dtype)
+
+
+def kron(a: Any, b: Any) -> Variable:
+    """The Kronecker product, over all axes: a copy of `b` scaled by each element of `a`."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    rank = max(a.ndim, b.ndim)
+    a, b = prim.pad_left(a, rank), prim.pad_left(b, rank)
+    blocks = expand_dims(a, list(range(1, 2 * rank, 2))) * expand_dims(b, list(range(0, 2 * rank, 2)))
+    return prim.reshape(blocks, [product(pair) for pair in zip(prim.sizes(a), prim.sizes(b))])
+
+
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
     """NumPy's vector norms over one axis and matrix norms over two. Where a norm is zero, so is its gradient."""
     x = as_tensor_variable(x)
@@ -156,6 +211,15 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
         result = expand_dims(total[..., 0], list(axes))
     else:
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes of {describe(x)}")
+    return result if keepdims else prim.dimshuffle(result, prim.other_axes(x, axes))
+
+
+def entrywise_norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """`norm`, except that a numeric order always takes the elements along `axis` as one vector."""
+    x = as_tensor_variable(x)
+    if ord is None or isinstance(ord, str):
+        return norm(x, ord, axis, keepdims)
+    result = _vector_norm(prim.cast(x, *dtypes.to_float(x.type.element)), ord, axes := as_axes(axis, x))
     return result if keepdims else prim.dimshuffle(result, prim.other_axes(x, axes))
 
 

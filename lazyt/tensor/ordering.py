@@ -7,19 +7,13 @@ from lazyt import primitives as prim
 from lazyt.expr import Variable
 from lazyt.library_calls import call
 from lazyt.scalar_ops import apply
-from lazyt.tensor.convert import as_axis, as_tensor_variable
 from lazyt.tensor.elementwise import cast
-from lazyt.tensor.shaping import flatten, moveaxis
-
-
-def _with_axis(x: Any, axis: int | None) -> tuple[Variable, int]:
-    x = flatten(x) if axis is None else as_tensor_variable(x)
-    return x, as_axis(axis or 0, x)
+from lazyt.tensor.shaping import moveaxis, with_axis
 
 
 def _running(x: Any, axis: int | None, dtype: Any, operation: str, start: int) -> Variable:
     """As a loop, which brings its derivatives and its fast forms."""
-    x, axis = _with_axis(x, axis)
+    x, axis = with_axis(x, axis)
     if dtype is None:
         dtype = x.dtype if x.dtype in dtypes.FLOATS else "uint64" if x.dtype.startswith("u") else "int64"
     rows = moveaxis(cast(x, dtype), axis, 0)
@@ -40,7 +34,7 @@ def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Variable:
 
 
 def _sorted(routine: str, x: Any, axis: int | None) -> Variable:
-    x, axis = _with_axis(x, axis)
+    x, axis = with_axis(x, axis)
     return moveaxis(call(routine, moveaxis(x, axis, -1))[0], -1, axis)
 
 
@@ -52,3 +46,14 @@ def sort(x: Any, axis: int | None = -1, kind: str | None = None) -> Variable:
 def argsort(x: Any, axis: int | None = -1, kind: str | None = None) -> Variable:
     """The indices that sort `x`. Equal elements keep their order."""
     return _sorted("argsort", x, axis)
+
+
+def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
+    """The differences between neighbours along `axis`, taken `n` times."""
+    x, axis = with_axis(x, axis)
+    if n < 0:
+        raise ValueError(f"the order of diff must not be negative, but it is {n}")
+    for _ in range(n):
+        later, earlier = (x[(slice(None),) * axis + (part,)] for part in (slice(1, None), slice(-1)))
+        x = later ^ earlier if x.dtype == "bool" else later - earlier
+    return x

@@ -1,4 +1,4 @@
-"""Typed placeholders: `scalar` to `tensor5`, their dtype-prefixed forms, and their plurals."""
+"""Typed placeholders: `scalar` to `tensor7`, their dtype-prefixed forms, and their plurals."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -40,6 +40,8 @@ _KINDS = {
     "tensor3": (False,) * 3,
     "tensor4": (False,) * 4,
     "tensor5": (False,) * 5,
+    "tensor6": (False,) * 6,
+    "tensor7": (False,) * 7,
 }
 
 

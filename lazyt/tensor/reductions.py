@@ -11,7 +11,7 @@ from lazyt.expr import Variable, describe, location
 from lazyt.rewrite.stability import shifted
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, as_axes, as_tensor_variable
-from lazyt.tensor.shaping import product
+from lazyt.tensor.shaping import concatenate, product
 
 
 def _reduce(x: Variable, combine: str, axis: Axes, keepdims: bool, accumulator: str | None = None) -> Variable:
@@ -51,8 +51,15 @@ def sum(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, ac
     return _accumulate(x, "sum", axis, dtype, keepdims, acc_dtype)
 
 
-def prod(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
-    """The product, with the dtypes of `sum`."""
+def prod(
+    x: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    acc_dtype: Any = None,
+    no_zeros_in_input: bool = False,
+) -> Variable:
+    """The product, with the dtypes of `sum`. `no_zeros_in_input` is accepted for Theano's sake and has no effect."""
     return _accumulate(x, "prod", axis, dtype, keepdims, acc_dtype)
 
 
@@ -95,6 +102,29 @@ def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
 def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The smallest element, or NaN if there is one. Ties share the gradient evenly."""
     return _reduce(as_tensor_variable(x), "min", axis, keepdims)
+
+
+def ptp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The largest element less the smallest."""
+    return max(x, axis, keepdims) - min(x, axis, keepdims)
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+    """Whether `isclose` holds everywhere."""
+    return all(ew.isclose(a, b, rtol, atol, equal_nan))
+
+
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Variable:
+    """The covariances between the rows of `m` and of `y`, or without `rowvar` between their columns."""
+    parts = [_as_float(x) for x in (m, y) if x is not None]
+    for x in parts:
+        if x.ndim not in (1, 2):
+            raise ValueError(f"cov takes vectors or matrices, but {describe(x)} has {x.ndim} dimensions")
+    rows = concatenate([x[None] if x.ndim == 1 else x if rowvar else x.T for x in parts])
+    centred = rows - mean(rows, 1, keepdims=True)
+    return _divided(
+        centred @ centred.T, ew.maximum(_count(rows, 1) - (int(not bias) if ddof is None else ddof), 0)
+    ).squeeze()
 
 
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:

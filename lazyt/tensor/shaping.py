@@ -53,11 +53,12 @@ def size(x: Any) -> Variable:
     return product(prim.sizes(as_tensor_variable(x)))
 
 
-def _known_length(x: Variable, axis: int) -> int | None:
+def known_length(x: Variable, axis: int) -> int | None:
+    """The size of an axis, if that is known when the graph is built."""
     if x.broadcastable[axis] or x.op is Op.CONSTANT:
         return 1 if x.broadcastable[axis] else x.attr.shape[axis]
     terms = prim.extent(x, axis) or []
-    lengths = [_known_length(*term) if isinstance(term, tuple) else prim.known_value(term) for term in terms]
+    lengths = [known_length(*term) if isinstance(term, tuple) else prim.known_value(term) for term in terms]
     return sum(lengths) if lengths and None not in lengths else None  # type: ignore[arg-type]
 
 
@@ -65,7 +66,7 @@ def entries(x: Variable) -> Sequence[Variable]:
     """The rows of a variable whose length is known when the graph is built."""
     if isinstance(x, Shape):
         return x.entries
-    length = _known_length(x, 0) if x.ndim else None
+    length = known_length(x, 0) if x.ndim else None
     if length is None:
         raise TypeError(
             f"cannot iterate over {describe(x)}, whose length is not known yet: index it, or use lazyt.scan"
@@ -101,6 +102,12 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Varia
 
 def ravel(x: Any) -> Variable:
     return flatten(x)
+
+
+def with_axis(x: Any, axis: int | None) -> tuple[Variable, int]:
+    """An array and one of its axes, where None stands for the only axis of the flattened array."""
+    x = flatten(x) if axis is None else as_tensor_variable(x)
+    return x, as_axis(0 if axis is None else axis, x)
 
 
 def dimshuffle(x: Any, pattern: Iterable[Any]) -> Variable:
@@ -225,6 +232,33 @@ def stack(*tensors: Any, axis: int = 0) -> Variable:
     if tensors and isinstance(tensors[0], list | tuple):
         tensors, axis = tuple(tensors[0]), tensors[1] if len(tensors) > 1 else axis
     return concatenate([expand_dims(piece, axis) for piece in _pieces(tensors, "stack")], axis)
+
+
+def split(x: Any, splits_size: Any, n_splits: int, axis: int = 0) -> list[Variable]:
+    """`x` cut along `axis` into `n_splits` pieces of the given sizes, which must add up to its own."""
+    x, axis = with_axis(x, axis)
+    sizes, extent, zero = as_shape(splits_size, n_splits), prim.size(x, axis), prim.fixed_size(0)
+    if len(sizes) != n_splits:
+        raise ValueError(f"split got {len(sizes)} sizes for {n_splits} pieces")
+    fault = abs(sum(sizes, zero) - extent) + sum((abs(count) - count for count in sizes), zero)
+    failure = prim.Failure(ValueError, ("the sizes given to split must not be negative, and must add up to ", ""))
+    counts = [prim.require(count, fault, zero, failure, [extent]) for count in sizes]
+    return [prim.take_spans(x, [prim.run(axis, sum(counts[:k], zero), count)]) for k, count in enumerate(counts)]
+
+
+def stacklists(arg: Any) -> Variable:
+    """Nested lists of arrays of one shape, as one array."""
+    return as_tensor_variable(arg)
+
+
+def horizontal_stack(*matrices: Any) -> Variable:
+    """Matrices side by side."""
+    return concatenate(matrices, 1)
+
+
+def vertical_stack(*matrices: Any) -> Variable:
+    """Matrices one above the other."""
+    return concatenate(matrices, 0)
 
 
 concat, permute_dims, shape_padaxis = concatenate, transpose, expand_dims
