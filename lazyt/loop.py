@@ -133,6 +133,11 @@ class LoopBuilder:
         opened |= {x: self.carry(outer[x], x.name) for x in body.carries}
         return opened | {x: self.item(outer[x], x.name) for x in body.items}
 
+    def made_within(self, computed: Sequence[Variable]) -> list[Variable]:
+        """The nodes of `computed` that were made since the loop was opened."""
+        order = toposort(computed, lambda node: node.operands if node.serial > self.step.serial else ())
+        return [node for node in order if node.serial > self.step.serial]
+
     def at_first_step(self, node: Variable) -> Variable:
         rows = {item: first_row(sequence) for item, sequence in self.sequences.items()}
         return replace([node], {self.step: prim.fixed_size(0), **self.initials, **rows})[0]

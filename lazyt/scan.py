@@ -16,9 +16,10 @@ from lazyt.dtypes import Strength
 from lazyt.errors import MissingInputError
 from lazyt.expr import Op, TensorType, Variable, describe, location, replace
 from lazyt.graph import toposort
+from lazyt.random.philox import branched, is_random_state
 from lazyt.tensor.convert import as_size, as_tensor_variable
 from lazyt.tensor.elementwise import cast, maximum, minimum
-from lazyt.updates import Updates, checked_updates
+from lazyt.updates import Updates, checked_updates, default_update, default_updates
 
 # Taps this deep or less shift through carries of their own; deeper ones stay put in a ring buffer.
 MOST_SHIFTED_TAPS = 4
@@ -63,6 +64,7 @@ def scan(
 
     `fn` gets the taps of each sequence, then the taps of each output that has an initial state, then the
     `non_sequences`. It returns its outputs, then optionally updates, then optionally `until(condition)`.
+    Random draws that `fn` makes are fresh at each step, and the `default_update` of what it reads applies at each.
     With `checkpoint`, the gradient keeps the state only once in that many steps and recomputes those between.
     `mode`, `profile` and `allow_gc` are accepted for Theano's sake and have no effect.
     """
@@ -93,18 +95,24 @@ def scan(
     for k, feedback in feedbacks.items():
         outputs[k] = feedback.conformed(outputs[k])
         next_carries += feedback.next_carries(outputs[k])
+    updates = _with_default_updates(builder, [*outputs, *stop], updates)
+    advanced = {x: updates.pop(x) for x in list(updates) if is_random_state(x) and updates[x] is default_update(x)}
     count = len(next_carries) + len(updates)
     computed = [*next_carries, *updates.values(), *outputs, *stop]
     given = {x for x in [*fixed, length] if isinstance(x, Variable)}
     if strict:
-        _check_strict(computed, given | set(updates))
+        _check_strict(computed, {*given, *updates, *advanced})
+    computed = _with_fresh_draws(builder, computed)
     computed = _with_carried_updates(builder, computed, list(updates), given)
     truncate = None if truncate_gradient == -1 else truncate_gradient
     node = builder.close(
         computed[:count], computed[count:][: len(outputs)], computed[-1] if stop else None, truncate, name
     )
     finals, histories = loop.results(node)[1:] if checkpoint is None else checkpointed(node, int(checkpoint))
-    made = Updates(zip(updates, finals[len(next_carries) :]))
+    made = Updates(zip(updates, finals[len(next_carries) :])) + advanced
+    for x in updates:
+        if isinstance(default := default_update(x), Variable) and default.serial > builder.step.serial:
+            x.__dict__["default_update"] = made[x]  # what the step set means nothing outside it
     return histories if return_list or len(histories) > 1 else histories[0] if histories else None, made
 
 
@@ -295,6 +303,22 @@ def _check_strict(computed: Sequence[Variable], given: set[Variable]) -> None:
     for node in _nodes_within(computed, given):
         if node.op is Op.SHARED and node not in given:
             raise MissingInputError(f"the step uses {describe(node)}, which strict=True requires in non_sequences")
+
+
+def _with_default_updates(builder: loop.LoopBuilder, outputs: Sequence[Variable], updates: Updates) -> Updates:
+    """Add those of the shared variables that the step itself reads."""
+    while True:
+        computed = [*outputs, *updates.values()]
+        read = [*computed, *(x for node in builder.made_within(computed) for x in node.operands)]
+        if not (defaults := default_updates(read, updates)):
+            return updates
+        updates += defaults
+
+
+def _with_fresh_draws(builder: loop.LoopBuilder, computed: list[Variable]) -> list[Variable]:
+    """Branch the state of each draw that the step makes. Unlike a carry, that lets any step repeat its draws alone."""
+    states = filter(is_random_state, builder.made_within(computed))
+    return replace(computed, {state: branched(state, builder.step) for state in states})
 
 
 def _with_carried_updates(

@@ -1,6 +1,6 @@
 """The `updates` that `function` and `scan` take: new values for shared variables."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from lazyt import dtypes
@@ -52,3 +52,12 @@ def checked_updates(given: Any) -> Updates:
             raise ValueError(f"{describe(target)} is updated twice")
         updates[target] = conformed(value, target, "update")
     return updates
+
+
+def default_update(x: Variable) -> Any:
+    return x.__dict__.get("default_update") if x.op is Op.SHARED else None
+
+
+def default_updates(nodes: Iterable[Variable], settled: Collection[Variable]) -> dict[Variable, Any]:
+    """The `default_update` of each of `nodes` that has one and is not in the set or dict `settled`."""
+    return {x: value for x in nodes if (value := default_update(x)) is not None and x not in settled}

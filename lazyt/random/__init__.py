@@ -1,0 +1,1 @@
+"""Random draws, as ordinary graph operations on a counter."""
