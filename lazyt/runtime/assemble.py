@@ -10,7 +10,8 @@ from lazyt.expr import Op, Variable, describe, replace, walk
 from lazyt.fusion.planner import Graph
 from lazyt.graph import toposort
 from lazyt.rewrite import defer_branches, optimise
-from lazyt.updates import Updates, checked_updates, conformed, pairs
+from lazyt.runtime.shared import Alias
+from lazyt.updates import checked_updates, conformed, default_updates, pairs
 
 
 def assemble(
@@ -39,9 +40,12 @@ def assemble(
         if node.op is Op.BROADCAST and "unchecked" in node.__dict__ and _missing(walk(substituted([node])), declared):
             substitutions[node] = replace([node.__dict__["unchecked"]], substitutions)[0]
 
+    explicit = len(new_values)
     while True:
         used = walk(written := substituted([*outputs, *new_values.values()]))
-        if not (defaults := _default_updates([*used, *new_values], new_values, no_default_updates)):
+        if no_default_updates is True:
+            break
+        if not (defaults := default_updates([*used, *new_values], {*new_values, *(no_default_updates or ())})):
             break
         new_values += defaults
 
@@ -58,22 +62,28 @@ def assemble(
         raise MissingInputError(
             f"the outputs or updates need {describe(missing[0])}, which is not among the inputs or givens"
         )
-    shared = dict.fromkeys([*(node for node in used if node.op is Op.SHARED), *new_values])
-    return Graph([*placeholders.values(), *shared], list(new_values), defer_branches(written), optimise(written))
+    written, targets = _on_originals(written, list(new_values), explicit)
+    shared = dict.fromkeys([*(node for node in walk(written) if node.op is Op.SHARED), *targets])
+    return Graph([*placeholders.values(), *shared], targets, defer_branches(written), optimise(written))
 
 
 def _missing(nodes: Sequence[Variable], declared: set[Variable]) -> list[Variable]:
     return [node for node in nodes if node.op is Op.INPUT and node not in declared]
 
 
-def _default_updates(
-    nodes: Sequence[Variable], explicit: Updates, skipped: bool | Sequence[Variable]
-) -> dict[Variable, Any]:
-    if skipped is True:
-        return {}
-    settled = {*explicit, *(skipped or ())}
-    defaults = {x: getattr(x, "default_update", None) for x in nodes if x.op is Op.SHARED and x not in settled}
-    return {x: value for x, value in defaults.items() if value is not None}
+def _on_originals(
+    written: list[Variable], targets: Sequence[Variable], explicit: int
+) -> tuple[list[Variable], list[Variable]]:
+    """The outputs followed by the new values, and the targets of those, with each alias replaced by its original.
+
+    Of several updates of one value, one of the first `explicit` wins, or else the last.
+    """
+    written = replace(written, {x: x.original for x in walk(written) if isinstance(x, Alias)})
+    count = len(written) - len(targets)
+    updates = [(x.original if isinstance(x, Alias) else x, new) for x, new in zip(targets, written[count:])]
+    stated = checked_updates(updates[:explicit])
+    new_values = stated | {x: new for x, new in updates[explicit:] if x not in stated}
+    return [*written[:count], *new_values.values()], list(new_values)
 
 
 def _check_inputs(inputs: Any) -> None:

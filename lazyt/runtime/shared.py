@@ -56,6 +56,25 @@ class SharedVariable(Variable):
         return shared, arguments, (self.__dict__, {})
 
 
+class Alias(SharedVariable):
+    """Another variable for the value of `original`, which can have a `default_update` of its own."""
+
+    __slots__ = ("original",)
+
+    def __init__(self, original: SharedVariable) -> None:
+        Variable.__init__(self, Op.SHARED, (), None, original.type, original.name)
+        self.original: SharedVariable = original.original if isinstance(original, Alias) else original
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
+        return self.original.get_value(borrow, return_internal_type)
+
+    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        self.original.set_value(new_value, borrow)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Alias, (self.original,), (self.__dict__, {})
+
+
 def shared(
     value: Any,
     name: str | None = None,
