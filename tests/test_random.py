@@ -64,6 +64,7 @@ def test_counts_and_choices_are_the_same_on_every_back_end(device, monkeypatch):
     def draws():
         streams = RandomStreams(2)
         made = [streams.poisson(lam=np.array([0, 2, 50.0])), streams.multinomial((5,), 1, [0.2, 0.3, 0.5])]
+        made += [streams.binomial((4,), 90, 0.4), streams.choice((3,), 9, replace=False)]
         return [x.tolist() for x in function([], made)()]
 
     got = draws()
