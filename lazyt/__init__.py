@@ -7,10 +7,13 @@ from lazyt.autodiff.products import Lop, Rop, grad
 from lazyt.autodiff.vmap import vmap
 from lazyt.errors import DisconnectedInputError, MissingInputError, UnusedInputError
 from lazyt.expr import Variable
+from lazyt.lazy import LazyArray, asarray, eval
 from lazyt.printing import debugprint, pp
 from lazyt.runtime.function import Function, function
 from lazyt.runtime.shared import SharedVariable, shared
 from lazyt.scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from lazyt.settings import config
+from lazyt.tracing.gradients import value_and_grad
+from lazyt.tracing.jit import jit
 
 __version__ = "0.1.0"
