@@ -100,6 +100,11 @@ EXPRESSIONS = {
     "joins": lambda x: np.concatenate([np.stack([x, MATRIX], axis=1).reshape(5, -1), x], axis=1),
     "products": lambda x: np.einsum("ij,kj->ik", x, x, optimize=True) + np.dot(x, MATRIX.T) + MATRIX @ x.T,
     "linear algebra": lambda x: np.linalg.solve(x @ x.T, x[:, 0]) + np.linalg.eigh(x @ x.T)[0],
+    "stacked rows": lambda x: np.stack(x, 1),
+    "numbers in products": lambda x: np.outer(x.astype("float32"), 0.1) + np.dot(x[0, 0].astype("float32"), 0.1),
+    "integer fmod": lambda x: np.fmod((x * 2**60).astype(int) + 1, [7, -7, 3, -3, 1, 1000]),
+    "split": lambda x: np.split(x, 3, axis=1)[1] + np.split(x, [1, 3], -1)[1],
+    "bools as indices": lambda x: np.take(x, x[0] > 0, axis=1),
     "ufunc methods": lambda x: np.add.accumulate(x) - np.maximum.reduce(x),
     "order": lambda x: np.take(np.sort(x, axis=None), x.argmax(1)),
     "scipy": lambda x: scipy.special.erf(x) * scipy.special.expit(x),
@@ -138,6 +143,7 @@ def test_mutation_follows_numpy(cpu):
         row[2:] = 7
         corner *= 2
         flat[3] = -5
+        np.split(x, 2, axis=1)[1][3] = 11
         copied[0], picked[0] = 100, 100
         total = previous = x.sum()
         total += 1
@@ -166,6 +172,7 @@ def test_in_place_operations_keep_the_dtype(cpu):
         ("x @ x", ValueError, "shapes do not match"),
         ("x.reshape(7, -1)", ValueError, "cannot reshape"),
         ("x[:0].max()", ValueError, "empty"),
+        ("np.split(x, 2)", ValueError, "size 5 into 2 equal pieces"),
         ("x[5]", IndexError, "index 5 is out of range for axis 0"),
         ("x[:, [0, -7]]", IndexError, "index -7 is out of range for axis 1"),
         ("x[[0, 1], [0, 1, 2]]", IndexError, "broadcast"),

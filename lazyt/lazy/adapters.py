@@ -1,31 +1,66 @@
 """The NumPy functions that need more than a call of their namesake in `lazyt.tensor`."""
 
+import itertools
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from lazyt import primitives as prim
 from lazyt import tensor, trees
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Variable
 from lazyt.lazy.array import is_array
 from lazyt.lazy.ufuncs import unsupported
+from lazyt.tensor.convert import as_axis
+
+
+def function_named(module: str, name: str) -> Callable[..., Any]:
+    """The namesake in `lazyt.tensor` of a function of NumPy's."""
+    found: Any = getattr({"numpy": tensor, "numpy.linalg": tensor.linalg}.get(module), name, None)
+    # What linalg only imports, such as a `diagonal`, need not work on the last two axes as NumPy's linalg does.
+    if not callable(found) or (module == "numpy.linalg" and found.__module__ != tensor.linalg.__name__):
+        raise unsupported(f"{module}.{name}")
+    return found
 
 
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if (x is None) != (y is None):
         raise ValueError("np.where takes both of x and y, or neither")
-    if x is not None:
-        return tensor.where(condition, x, y)
-    if (nonzero := getattr(tensor, "nonzero", None)) is None:
-        raise unsupported("numpy.where with one argument")
-    return nonzero(condition)
+    return function_named("numpy", "nonzero")(condition) if x is None else tensor.where(condition, x, y)
 
 
-def _dot(a: Any, b: Any) -> Variable:
-    """A Python number counts with its full width here."""
-    a, b = (tensor.cast(x, x.dtype) for x in map(tensor.as_tensor_variable, (a, b)))
-    return tensor.dot(a, b)
+def _unique(ar: Variable, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    """NumPy's inverse has the shape of the array, where Theano's is flat."""
+    found = function_named("numpy", "unique")(ar, return_index, return_inverse, return_counts)
+    if return_inverse:
+        found[1 + return_index] = found[1 + return_index].reshape(ar.shape)
+    return found if isinstance(found, Variable) else tuple(found)
+
+
+def _split(ary: Variable, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
+    """NumPy takes the places to cut at, or a count of equal pieces, where Theano takes sizes."""
+    axis = as_axis(axis, ary)
+    if isinstance(indices_or_sections, numbers.Integral):
+        count, size = int(indices_or_sections), prim.size(ary, axis)
+        if count < 1:
+            raise ValueError(f"np.split needs at least one piece, not {count}")
+        failure = prim.Failure(ValueError, ("np.split cannot cut an axis of size ", f" into {count} equal pieces"))
+        length = prim.require(size // count, size % count, prim.fixed_size(0), failure, [size])
+        indices_or_sections = [length * k for k in range(1, count)]
+    cuts = [None, *indices_or_sections, None]
+    return [ary[(slice(None),) * axis + (slice(start, stop),)] for start, stop in itertools.pairwise(cuts)]
+
+
+def _on_arrays(product: Callable[..., Variable]) -> Callable[..., Variable]:
+    """NumPy's products make arrays of Python numbers, which then count with their full width."""
+    return lambda a, b: product(*(tensor.cast(x, x.dtype) for x in map(tensor.as_tensor_variable, (a, b))))
+
+
+def _stack(arrays: Any, axis: int = 0) -> Variable:
+    """Theano's `stack(x)` adds an axis to `x`, where NumPy's stacks its rows."""
+    return tensor.moveaxis(arrays, 0, axis) if isinstance(arrays, Variable) else tensor.stack(arrays, axis=axis)
 
 
 def _concatenate(arrays: Any, axis: int | None = 0) -> Variable:
@@ -34,6 +69,12 @@ def _concatenate(arrays: Any, axis: int | None = 0) -> Variable:
 
 def _reshape(a: Any, shape: Any = None) -> Variable:
     return tensor.reshape(a, shape)
+
+
+def _take(a: Any, indices: Any, axis: int | None = None) -> Variable:
+    """NumPy takes bools here for 0 and 1, not for a mask."""
+    indices = tensor.as_tensor_variable(indices)
+    return tensor.take(a, tensor.cast(indices, "int64") if indices.dtype == "bool" else indices, axis)
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Variable:
@@ -67,9 +108,14 @@ def _result_type(*operands: Any) -> np.dtype:
 # Functions of symbolic variables, with the names of NumPy's parameters.
 ADAPTERS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.where: _where,
-    np.dot: _dot,
+    np.dot: _on_arrays(tensor.dot),
+    np.outer: _on_arrays(tensor.outer),
+    np.stack: _stack,
+    np.split: _split,
+    np.unique: _unique,
     np.concatenate: _concatenate,
     np.reshape: _reshape,
+    np.take: _take,
     np.clip: _clip,
     np.round: _round,
     np.around: _round,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import tensor, trees
+from lazyt import trees
 from lazyt.expr import Variable
 from lazyt.lazy import adapters
 from lazyt.lazy.array import LazyArray, asarray, is_array
@@ -22,7 +22,6 @@ from lazyt.tensor.convert import is_python_number
 
 FIXED_EXPONENTS = (-1, 0.5, 2, 3, 4)  # those that compile to something faster than a power
 
-_NAMESPACES = {"numpy": tensor, "numpy.linalg": tensor.linalg}
 _UFUNC_METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
     (np.add, "reduce"): np.sum,
     (np.multiply, "reduce"): np.prod,
@@ -114,9 +113,7 @@ def _translation(function: Callable[..., Any]) -> Translation:
     """From the arguments of a NumPy function to a function of symbolic variables and its arguments."""
     name = f"{function.__module__}.{function.__name__}"
     adapter = adapters.ADAPTERS.get(function)
-    target: Any = adapter or getattr(_NAMESPACES.get(function.__module__), function.__name__, None)
-    if not callable(target):
-        raise unsupported(name)
+    target = adapter or adapters.function_named(function.__module__, function.__name__)
     try:
         theirs = inspect.signature(function).parameters
     except ValueError:  # older NumPy has no signatures for functions written in C
