@@ -2,12 +2,14 @@
 # ruff: noqa: F401
 
 from lazyt import tensor  # isort: skip  # first, as everything else is built on it
-from lazyt import gradient, ifelse, printing, scan_module
+from lazyt import gradient, graph_tools, ifelse, printing, sandbox, scan_module
 from lazyt.autodiff.products import Lop, Rop, grad
 from lazyt.autodiff.vmap import vmap
 from lazyt.errors import DisconnectedInputError, MissingInputError, UnusedInputError
 from lazyt.expr import Variable
+from lazyt.graph_tools import clone
 from lazyt.lazy import LazyArray, asarray, eval
+from lazyt.op_from_graph import OpFromGraph
 from lazyt.printing import debugprint, pp
 from lazyt.runtime.function import Function, function
 from lazyt.runtime.shared import SharedVariable, shared
@@ -15,5 +17,6 @@ from lazyt.scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints,
 from lazyt.settings import config
 from lazyt.tracing.gradients import value_and_grad
 from lazyt.tracing.jit import jit
+from lazyt.user_ops import Apply, Op, as_op
 
 __version__ = "0.1.0"

@@ -87,7 +87,7 @@ from lazyt.tensor.static import NotScalarConstantError, get_scalar_constant_valu
 # isort: split
 from lazyt.autodiff.matrices import hessian, jacobian
 from lazyt.autodiff.products import Lop, Rop, grad
-from lazyt.tensor import extra_ops, nlinalg, opt, shared_randomstreams, slinalg, xlogx
+from lazyt.tensor import extra_ops, nlinalg, nnet, opt, shared_randomstreams, signal, slinalg, xlogx
 from lazyt.verify import verify_grad
 
 globals().update(_placeholders.CONSTRUCTORS)
