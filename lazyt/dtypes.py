@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
+import ml_dtypes  # noqa: F401  # gives NumPy its bfloat16
 import numpy as np
 
 from lazyt.settings import config
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-FLOATS = ("float32", "float64")
+HALVES = ("float16", "bfloat16")  # for storage: arithmetic on them is done in float32
+FLOATS = (*HALVES, "float32", "float64")
 ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS)}
 
 
@@ -43,7 +45,11 @@ def of_python(number: bool | int | float) -> Element:
 
 
 def _widest(dtypes: Sequence[str]) -> str:
-    return dtypes[0] if len(set(dtypes)) == 1 else np.result_type(*dtypes).name
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    if "bfloat16" in dtypes and {*dtypes} <= {"bfloat16", "bool", "int8", "uint8"}:
+        return "bfloat16"
+    return np.result_type(*("float32" if dtype == "bfloat16" else dtype for dtype in dtypes)).name
 
 
 def promote(elements: Sequence[Element]) -> Element:
@@ -76,3 +82,7 @@ def yields_to(element: Element, dtype: str) -> bool:
 def fits(number: int, dtype: str) -> bool:
     limits = np.iinfo(dtype)
     return limits.min <= number <= limits.max
+
+
+def computed_in(dtype: str) -> str:
+    return "float32" if dtype in HALVES else dtype

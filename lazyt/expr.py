@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import SimpleNamespace
@@ -86,6 +87,7 @@ class TensorType:
 _COMMON_DTYPES = frozenset({"float32", "float64", "int64", "bool"})
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _serials = itertools.count()
+is_tracing = ContextVar("is_tracing", default=False)  # whether a function is running under `jit`
 
 
 def _user_line() -> tuple[str, int]:
@@ -119,7 +121,6 @@ class Variable:
     """A symbolic array: one primitive applied to operands. Only its `name` ever changes."""
 
     __slots__ = ("__dict__", "__weakref__", "attr", "name", "op", "operands", "origin", "serial", "type")
-    __array_ufunc__ = None  # makes `array + variable` defer to the variable
 
     def __init__(
         self,
@@ -263,6 +264,11 @@ class Variable:
 
     def __bool__(self) -> bool:
         is_data = all(node.op is not Op.INPUT and node.op is not Op.SHARED for node in walk([self]))
+        if is_tracing.get() and not is_data and not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
+            raise TypeError(
+                f"{describe(self)} is symbolic inside jit and has no truth value: "
+                "use T.where or lazyt.ifelse instead of `if`, or name the argument in static_argnames"
+            )
         if "_truth" in self.__dict__ and not is_data:
             return self.__dict__["_truth"]
         if is_data:
@@ -282,6 +288,12 @@ class Variable:
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{describe(self)} is symbolic: compile it with lazyt.function, or call its .eval()")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return lazyt.lazy.dispatch.array_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return lazyt.lazy.dispatch.call_function(function, args, kwargs)
 
     def __str__(self) -> str:
         return repr(self) if self.name is None else str(self.name)

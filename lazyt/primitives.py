@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyt.dtypes import Strength
+from lazyt.dtypes import Strength, computed_in
 from lazyt.expr import Op, TensorType, Variable
 
 SIZE_TYPE = TensorType("int64", (), Strength.SIZE)
@@ -88,9 +88,13 @@ class Span(NamedTuple):
 
 
 def constant(value: Any, dtype: str, strength: Strength = Strength.STRONG) -> Variable:
-    """`attr` is the data. A weak float keeps all its digits, in case it meets a float64."""
+    """`attr` is the data. A weak float keeps all its digits, in case it meets a float64.
+
+    So does a Python number in a half-precision expression, where 1e-8 would otherwise be zero.
+    """
+    dtype_held = computed_in(dtype) if isinstance(value, int | float) else dtype
     with np.errstate(all="ignore"):
-        data = np.array(value, "float64" if strength is Strength.WEAK and dtype == "float32" else dtype, order="C")
+        data = np.array(value, "float64" if strength is Strength.WEAK and dtype == "float32" else dtype_held, order="C")
     return Variable(Op.CONSTANT, (), data, TensorType(dtype, [n == 1 for n in data.shape], strength))
 
 

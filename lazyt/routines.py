@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, linalg
 
+from lazyt.interchange import to_torch
 from lazyt.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, Sliding, margin, other_convolutions
 from lazyt.primitives import Call
 
 
 def run(call: Call, out: Tensor, *arrays: Tensor) -> None:
     if call.python is not None:
-        out.copy_(torch.from_numpy(call.python.run(tuple(out.shape), arrays)))
+        out.copy_(to_torch(call.python.run(tuple(out.shape), arrays)))
     elif call.name in CONVOLUTIONS:
         (sliding,) = call.options
         assert isinstance(sliding, Sliding)

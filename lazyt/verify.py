@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from lazyt.autodiff.products import Lop
-from lazyt.dtypes import FLOATS
 from lazyt.errors import GradientError
 from lazyt.expr import TensorType, Variable
 from lazyt.runtime.function import function
@@ -30,8 +29,8 @@ def verify_grad(
     """
     points = [np.array(as_array(point), order="C") for point in pt]
     for k, point in enumerate(points):
-        if point.dtype.name not in FLOATS:
-            raise TypeError(f"verify_grad needs float points, but point {k} is {point.dtype}")
+        if point.dtype.name not in _STEP_AND_TOLERANCE:
+            raise TypeError(f"verify_grad needs float32 or float64 points, but point {k} is {point.dtype}")
     inputs = [TensorType(x.dtype, [n == 1 for n in x.shape])(f"input {k}") for k, x in enumerate(points)]
     if not isinstance(output := fun(*inputs), Variable):
         raise TypeError(f"verify_grad needs a function that returns one variable, not {output!r:.80}")

@@ -84,7 +84,7 @@ def test_ufuncs_have_numpys_dtypes(cpu):
     ufuncs = [np.add, np.divide, np.floor_divide, np.power, np.less, np.maximum, np.arctan2, np.logical_and]
     for ufunc, a, b in itertools.product(ufuncs, arrays, [*arrays, True, 2, 7, 2.0, 1.5, np.float64(2)]):
         expected = ufunc(a, b).dtype
-        assert ufunc(lazyt.asarray(a), b).dtype == ("float32" if expected == "float16" else expected), (ufunc, a, b)
+        assert ufunc(lazyt.asarray(a), b).dtype == expected, (ufunc, a, b)
     for function, a in itertools.product([np.sum, np.mean, np.std, np.cumsum, np.max, np.argmax, np.square], arrays):
         assert function(lazyt.asarray(a)).dtype == function(a).dtype, (function, a)
 

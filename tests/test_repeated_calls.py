@@ -82,7 +82,8 @@ def test_calls_leak_no_references(cpu):
     def blocks_after(calls):
         for _ in range(calls):
             f(good)
-            pytest.raises(IndexError, f, bad)
+            with pytest.raises(IndexError):
+                f(bad)
         gc.collect()
         return sys.getallocatedblocks(), sys.getrefcount(good)
 

@@ -19,6 +19,7 @@ from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel
 from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
+from lazyt.interchange import to_torch
 
 TARGET = Target(
     least_parallel=8,
@@ -92,7 +93,7 @@ def _call_library(step: Library, words: list[int]) -> None:
     for buffer, address, shape in zip(step.buffers, words, step.shapes):
         numbers = [next(sizes) for _ in shape]
         memory = (ctypes.c_char * (math.prod(numbers) * ITEMSIZE[buffer.dtype])).from_address(address)
-        tensors.append(torch.from_numpy(np.ndarray(numbers, buffer.dtype, memoryview(memory))))
+        tensors.append(to_torch(np.ndarray(numbers, buffer.dtype, memoryview(memory))))
     routines.run(step.call, *tensors)
 
 

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lazyt.cpu_gen import jit
-from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.dtypes import ITEMSIZE
 
-_TYPES = {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
+_TYPES = {"bool": "i1", "float16": "half", "float32": "float", "float64": "double", "ptr": "ptr"}
+_LLVM_FLOATS = ("float16", "float32", "float64")
 
 
 def type_of(dtype: str, lanes: int = 1) -> str:
@@ -21,7 +22,7 @@ def type_of(dtype: str, lanes: int = 1) -> str:
 
 def suffix(dtype: str, lanes: int) -> str:
     """A type as the names of intrinsics spell it."""
-    scalar = "p0" if dtype == "ptr" else f"f{8 * ITEMSIZE[dtype]}" if dtype in FLOATS else type_of(dtype)
+    scalar = "p0" if dtype == "ptr" else f"f{8 * ITEMSIZE[dtype]}" if dtype in _LLVM_FLOATS else type_of(dtype)
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
@@ -44,7 +45,7 @@ Integer = Register | int
 
 
 def constant(number: Any, dtype: str = "int64") -> Register:
-    if dtype in FLOATS:
+    if dtype in _LLVM_FLOATS:
         return Register(f"0x{struct.pack('>d', number).hex()}", dtype)
     return Register(str(bool(number)).lower() if dtype == "bool" else str(number), dtype)
 

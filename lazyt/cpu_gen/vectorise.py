@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lazyt.cpu_gen import jit
-from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.dtypes import FLOATS, ITEMSIZE, computed_in
 from lazyt.fusion.hints import TINY, Hints
 from lazyt.fusion.index import Axis, Index
 from lazyt.fusion.kernel import Kernel, Store, Value
@@ -40,7 +40,7 @@ class Vectoriser:
 
     def __init__(self, kernel: Kernel, statements: Sequence[Statement], hints: Hints) -> None:
         self.hints = hints
-        floats = [ITEMSIZE[value.dtype] for value in kernel.values if value.dtype in FLOATS]
+        floats = [ITEMSIZE[computed_in(value.dtype)] for value in kernel.values if value.dtype in FLOATS]
         sizes = floats or [ITEMSIZE[buffer.dtype] for buffer in kernel.buffers]
         self.width = jit.vector_unit().bytes // max(2, min(sizes))
         self.lanes: dict[Pass, int] = self._best(statements)[1]

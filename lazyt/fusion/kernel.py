@@ -164,6 +164,8 @@ def _simplified(op: str, dtype: str, operands: tuple[Value, ...]) -> Value | Non
 
 
 def const(number: Any, dtype: str) -> Value:
+    if dtype == "bfloat16":
+        return make("bitcast", dtype, (const(np.array(number, dtype).view(np.uint16), "uint16"),))
     with np.errstate(over="ignore"):
         return make("const", dtype, (), np.array(number, dtype).item())
 

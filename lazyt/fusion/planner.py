@@ -17,6 +17,7 @@ from lazyt.fusion.schedule import Program, Result, Target
 from lazyt.fusion.shapes import Inference, Shape, Shapes
 from lazyt.fusion.tailor import tailor
 from lazyt.rewrite import defer_branches, finish, optimise
+from lazyt.rewrite.halves import in_float32
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Graph:
 
     @functools.cached_property
     def optimised(self) -> list[Variable]:
-        return optimise(self.outputs)
+        return optimise(in_float32(self.outputs))
 
 
 def plan(

@@ -2,14 +2,15 @@
 
 Renderers get: add, subtract, multiply, maximum and minimum (which keep NaN) on numbers; divide, negative, absolute,
 sqrt, floor, ceil, trunc, rint and library functions on floats; truncating quotient and rem by a safe divisor, and
-shifts by less than the width, on integers; bitwise operations; comparisons of numbers; where; and cast, never to bool.
+shifts by less than the width, on integers; bitwise operations; comparisons of numbers; where; bitcast; and cast,
+never to bool.
 """
 
 from collections.abc import Callable
 
-from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.dtypes import FLOATS, HALVES, ITEMSIZE
 from lazyt.fusion import special
-from lazyt.fusion.kernel import COMPARISONS, Value, compute, const, where
+from lazyt.fusion.kernel import COMPARISONS, Value, compute, const, make, where
 from lazyt.scalar_ops import polygamma_order
 
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
@@ -19,7 +20,7 @@ def elementwise(name: str, dtype: str, *operands: Value) -> Value:
     """`dtype` is the result's."""
     kind = operands[-1].dtype
     if name == "cast":
-        return operands[0].to(dtype)
+        return _cast(operands[0], dtype)
     if name == "where":
         return where(*operands)
     if kind == "bool" and name in COMPARISONS:
@@ -30,6 +31,21 @@ def elementwise(name: str, dtype: str, *operands: Value) -> Value:
         return special.polygamma(order, *operands)
     expansion = (_ON_FLOATS if kind in FLOATS else _ON_INTEGERS).get(name)
     return expansion(*operands) if expansion else compute(name, *operands)
+
+
+def _cast(x: Value, dtype: str) -> Value:
+    """Renderers hold a bfloat16 as the upper half of a float32's bits."""
+    if x.dtype == "bfloat16":
+        bits = make("bitcast", "uint16", (x,)).to("uint32")
+        return make("bitcast", "float32", (compute("left_shift", bits, 16),)).to(dtype)
+    if dtype in HALVES:
+        x = x.to("float32")
+    if dtype != "bfloat16":
+        return x.to(dtype)
+    bits = make("bitcast", "uint32", (x,))
+    to_even = compute("right_shift", bits, 16) & const(1, "uint32")
+    rounded = compute("right_shift", where(x.equals(x), bits + to_even + 0x7FFF, 0x7FC00000), 16)
+    return make("bitcast", dtype, (rounded.to("uint16"),))
 
 
 def _is_signed(x: Value) -> bool:

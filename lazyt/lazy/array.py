@@ -13,6 +13,7 @@ import numpy as np
 import lazyt
 from lazyt import trees
 from lazyt.expr import Variable
+from lazyt.interchange import to_numpy
 from lazyt.lazy import tape
 from lazyt.lazy.kinds import FLOAT, INT
 from lazyt.lazy.steps import operation_for, step_for
@@ -233,7 +234,7 @@ class LazyArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """Read-only unless it is a copy, since recorded operations may still read this memory."""
-        view = devices.to_numpy(self.computed()).view()
+        view = to_numpy(self.computed()).view()
         view.setflags(write=False)
         return np.array(view, dtype, copy=copy)
 

@@ -26,10 +26,7 @@ class Kind:
 @functools.lru_cache(4096)
 def kind_of(shape: tuple[int, ...], dtype: Any) -> Kind:
     """The kind of an array, given its NumPy or torch dtype."""
-    name = str(dtype).removeprefix("torch.")
-    if name == "bfloat16":  # which NumPy cannot name
-        raise TypeError("lazyt has no dtype bfloat16: convert the tensor with .float()")
-    return Kind(tuple(shape), name)
+    return Kind(tuple(shape), str(dtype).removeprefix("torch."))
 
 
 BOOL = Kind((), "bool")

@@ -41,7 +41,7 @@ def symbolic_form(ufunc: np.ufunc) -> Callable[..., Variable]:
     def typed(*operands: Any) -> Variable:
         *working, result = ufunc.resolve_dtypes((*map(_dtype_for_numpy, operands), None))
         converted = [_as(x, dtype) if isinstance(x, Variable) else x for x, dtype in zip(operands, working)]
-        is_integer_fmod = ufunc is np.fmod and result.kind != "f"
+        is_integer_fmod = ufunc is np.fmod and result.kind in "iu"
         return _as((_integer_fmod if is_integer_fmod else function)(*converted), result)
 
     return typed
@@ -62,5 +62,4 @@ def _dtype_for_numpy(x: Any) -> Any:
 
 
 def _as(x: Variable, dtype: np.dtype) -> Variable:
-    # NumPy gives float16 for functions of 8-bit values, and lazyt has no such dtype.
-    return x if dtype.kind == "O" else tensor.cast(x, "float32" if dtype == np.float16 else dtype)
+    return x if dtype.kind == "O" else tensor.cast(x, dtype)

@@ -66,8 +66,9 @@ class RandomStreams:
         dtype = dtypes.canonical(promoted([ew.cast(0, None), origin, scale])[0] if dtype is None else dtype)
         if dtype not in dtypes.FLOATS:
             raise TypeError(f"a continuous distribution needs a float dtype, not {dtype}")
-        origin, scale = ew.cast(origin, dtype), ew.cast(scale, dtype)
-        return self._draw(lambda state: origin + scale * standard(state, shape, dtype), dtype)
+        working = dtypes.computed_in(dtype)
+        origin, scale = ew.cast(origin, working), ew.cast(scale, working)
+        return self._draw(lambda state: origin + scale * standard(state, shape, working), dtype)
 
     def uniform(
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None

@@ -55,7 +55,7 @@ def shifted(x: Variable, axes: Sequence[int]) -> tuple[Variable, Variable]:
 
 
 def _number(x: Variable) -> float | None:
-    while (is_operation(x, "cast") and x.dtype in FLOATS) or x.op in (Op.BROADCAST, Op.DIMSHUFFLE):
+    while (is_operation(x, "cast") and x.dtype in ("float32", "float64")) or x.op in (Op.BROADCAST, Op.DIMSHUFFLE):
         x = x.operands[0]
     return prim.known_value(x)
 

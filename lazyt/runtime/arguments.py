@@ -67,7 +67,7 @@ def _converted(array: np.ndarray, dtype: str, what: str, allow_downcast: bool, i
             return result
         if dtype in FLOATS and not is_typed:
             is_lossless, problem = np.array_equal(np.isinf(result), np.isinf(array)), "has values too large for that"
-        elif is_typed and array.dtype.kind == "f":
+        elif is_typed and array.dtype.name in FLOATS:
             is_lossless, problem = np.can_cast(array.dtype, dtype), f"is {array.dtype.name}"
         else:
             is_lossless = np.array_equal(result, array) and np.array_equal(result.astype(array.dtype), array)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazyt.fusion.backends import Array, Backend
+from lazyt.interchange import to_numpy, to_torch
 from lazyt.settings import config
 
 if TYPE_CHECKING:
@@ -43,12 +44,10 @@ def backend_named(name: str) -> Backend:
 
 def as_tensor(data: Any, device: torch.device) -> torch.Tensor:
     """An array or tensor as a contiguous tensor on `device`, in the same memory where that can be."""
-    import torch
-
     if isinstance(data, np.ndarray):
-        data = np.require(data, data.dtype.newbyteorder("="), ["C", "A", "W", "E"])
+        data = np.require(data, data.dtype.name, ["C", "A", "W", "E"])
         # An axis of size 1 may run backwards in a contiguous array, which torch refuses.
-        data = torch.from_numpy(data.copy() if min(data.strides, default=0) < 0 else data)
+        data = to_torch(data.copy() if min(data.strides, default=0) < 0 else data)
     tensor = data.detach().to(device).resolve_neg().contiguous()
     return tensor.clone() if tensor.is_cuda and tensor.data_ptr() % 16 else tensor
 
@@ -58,17 +57,7 @@ def to_backend(data: Any, backend: Backend) -> Array:
         dtype = np.dtype(data.dtype.name)  # in the host's byte order, and by its usual type code
         return np.require(data, dtype, ["C", "A", "E"]).view(dtype)
     tensor = as_tensor(data, backend.device)
-    return tensor.numpy() if backend.uses_numpy else tensor
-
-
-def to_numpy(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
-
-
-def to_torch(array: Array) -> torch.Tensor:
-    import torch
-
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    return to_numpy(tensor) if backend.uses_numpy else tensor
 
 
 def overlap(a: Array, b: Array) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lazyt.expr import Variable, describe
 from lazyt.fusion.backends import Runner
 from lazyt.fusion.planner import Graph
+from lazyt.interchange import to_numpy, to_torch
 from lazyt.runtime import devices
 from lazyt.runtime.arguments import Expected
 from lazyt.runtime.assemble import assemble
@@ -101,8 +102,8 @@ class Function:
             for variable in reversed(resized):
                 variable.hold(results.pop(), backend, is_lent=False)
         if any(map(is_torch_tensor, [*args, *kwargs.values()])):
-            return list(map(devices.to_torch, results))
-        return results if backend.uses_numpy else list(map(devices.to_numpy, results))
+            return list(map(to_torch, results))
+        return results if backend.uses_numpy else list(map(to_numpy, results))
 
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
         """The plan for a call with these arguments, on this function's device or for a GPU such as "sm_90".

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyt.expr import Op, TensorType, Variable, describe
+from lazyt.interchange import to_numpy
 from lazyt.runtime import devices
 from lazyt.runtime.arguments import checked
 from lazyt.tensor.convert import as_array, is_torch_tensor
@@ -39,7 +40,7 @@ class SharedVariable(Variable):
         self.is_lent |= borrow
         self.is_live |= borrow and return_internal_type
         tensor = self.tensor if borrow or (self.tensor.is_cuda and not return_internal_type) else self.tensor.clone()
-        return tensor if return_internal_type else devices.to_numpy(tensor)
+        return tensor if return_internal_type else to_numpy(tensor)
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replace the value with one of the same dtype and rank. With `borrow`, use its memory if that is possible."""

@@ -10,7 +10,8 @@ import numpy as np
 import lazyt
 from lazyt import dtypes
 from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
+from lazyt.expr import Variable, describe, is_tracing
+from lazyt.interchange import to_numpy
 from lazyt.scalar_ops import Operand
 
 Axes = int | Sequence[int] | None
@@ -28,8 +29,8 @@ def as_array(value: Any) -> np.ndarray:
     """Concrete data as a NumPy array of a dtype that lazyt has."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("masked arrays are not supported: fill the gaps with .filled(), or pass the mask separately")
-    array = value.detach().cpu().numpy() if is_torch_tensor(value) else np.asarray(value)
-    if array.dtype.kind not in "biufc":
+    array = to_numpy(value) if is_torch_tensor(value) else np.asarray(value)
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise TypeError(f"expected numbers, got {value!r:.80}")
     dtypes.canonical(array.dtype)
     return array
@@ -37,6 +38,8 @@ def as_array(value: Any) -> np.ndarray:
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Variable:
     """A copy of `x` as a graph node. A Python number without a dtype is weak: it never widens a float array."""
+    if is_tracing.get() and getattr(x, "requires_grad", False):
+        raise TypeError("jit would freeze a tensor that requires grad into a constant: pass it as an argument")
     if dtype is None and is_python_number(x):
         node = prim.constant(x, *dtypes.of_python(x))
     else:

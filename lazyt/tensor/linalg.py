@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 import lazyt
 from lazyt import dtypes, loop
 from lazyt import primitives as prim
+from lazyt.dtypes import computed_in
 from lazyt.expr import Variable, describe, location
 from lazyt.library_calls import call, diagonal_offsets, identity_like
 from lazyt.scalar_ops import promoted
@@ -146,7 +147,7 @@ def pinv(a: Any, rcond: float | None = None) -> Variable:
     """The pseudo-inverse. Singular values up to `rcond` times the largest, by default rounding errors, count as 0."""
     a = _matrices(a, "pinv")
     u, values, vt = svd(a, full_matrices=False)
-    cutoff = ew.maximum(*prim.sizes(a)[-2:]) * float(np.finfo(a.dtype).eps) if rcond is None else rcond
+    cutoff = ew.maximum(*prim.sizes(a)[-2:]) * float(np.finfo(computed_in(a.dtype)).eps) if rcond is None else rcond
     scales = ew.where(values <= cutoff * _vector_norm(values, math.inf, (values.ndim - 1,)), 0, 1 / values)
 
     def gradient(g: Variable, z: Variable, a: Variable) -> Variable:

@@ -13,6 +13,7 @@ from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Kernel
 from lazyt.fusion.schedule import Bundle, Launch, Loop, Program, Resident, Step, Target
+from lazyt.interchange import to_torch
 from lazyt.triton_gen import compiler, interpreter
 from lazyt.triton_gen.memory import Layout, Memory
 from lazyt.triton_gen.render import render, render_bundle
@@ -158,7 +159,7 @@ class Executable:
             for key, code in rendered.items()
         }
         self.compiled = Compiled(program, in_batches(program.steps), kernels, window)
-        self.constants = {b: torch.tensor(array, device=backend.device) for b, array in program.constants.items()}
+        self.constants = {b: to_torch(array.copy()).to(backend.device) for b, array in program.constants.items()}
         self.recordings = Recordings(backend.record)
         self.arenas: dict[object, torch.Tensor] = {}  # for the latest stream
 

@@ -30,6 +30,7 @@ from lazyt.fusion.schedule import (
 )
 from lazyt.triton_gen.memory import Memory
 from lazyt.triton_gen.resident import Window
+from lazyt.triton_gen.spelling import STORED_AS
 from lazyt.triton_gen.writer import Rendered
 
 FIRST_WINDOW_BYTES = 2**22  # of history, for which a resident loop with `until` gets room before it is known to need it
@@ -175,7 +176,7 @@ class Run:
         rendered, launch = self.compiled.kernels[step.kernel if isinstance(step, Launch) else step]
         if (programs := rendered.programs.evaluate(self.values)) <= 0:
             return lambda: None
-        tensors = [self.memory[b].view(torch.uint8) if b.dtype == "bool" else self.memory[b] for b in rendered.buffers]
+        tensors = [self.memory[b].view(getattr(torch, STORED_AS.get(b.dtype, b.dtype))) for b in rendered.buffers]
         return functools.partial(launch, programs, *tensors, *self._numbers(rendered.sizes))
 
     def _matmul(self, step: Matmul) -> Action:

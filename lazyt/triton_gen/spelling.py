@@ -9,6 +9,7 @@ from lazyt.dtypes import FLOATS
 from lazyt.fusion.kernel import Value
 from lazyt.scalar_ops import OPS
 
+STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
 _SPELLINGS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -42,6 +43,8 @@ _ROUNDED_FLOAT32 = {"divide": "tl.div_rn({}, {})", "sqrt": "tl.sqrt_rn({})"}  # 
 def spell(op: str, dtype: str, operands: Sequence[str]) -> str:
     if op == "cast":
         return f"{operands[0]}.to({type_of(dtype)})"
+    if op == "bitcast":
+        return f"{operands[0]}.to({type_of(dtype)}, bitcast=True)"
     if dtype == "float32" and op in _ROUNDED_FLOAT32:
         return _ROUNDED_FLOAT32[op].format(*operands)
     return (
@@ -50,7 +53,7 @@ def spell(op: str, dtype: str, operands: Sequence[str]) -> str:
 
 
 def type_of(dtype: str) -> str:
-    return "tl.int1" if dtype == "bool" else f"tl.{dtype}"
+    return "tl.int1" if dtype == "bool" else f"tl.{STORED_AS.get(dtype, dtype)}"
 
 
 def literal(value: Value, shape: str = "()") -> str:

@@ -12,8 +12,9 @@ from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Call, Index, Symbol
 from lazyt.fusion.kernel import Buffer, Value
+from lazyt.triton_gen.spelling import STORED_AS
 
-_SIGNATURE_PREFIXES = {"float": "fp", "int": "i", "uint": "u", "bool": "u"}
+_SIGNATURE_PREFIXES = {"float": "fp", "int": "i", "uint": "u"}
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,10 @@ class Writer:
         return index.format(spell)
 
     def finish(self, name: str, warps: int, programs: Index) -> Rendered:
-        signature = [(name, "*" + _signature_type(buffer.dtype)) for buffer, name in self._pointers.items()]
+        signature = [
+            (name, "*" + _signature_type(STORED_AS.get(buffer.dtype, buffer.dtype)))
+            for buffer, name in self._pointers.items()
+        ]
         signature += self._parameters.values()
         head = f"@triton.jit\ndef {name}({', '.join(name for name, _ in signature)}):"
         source = Source(name, "\n".join([head, *self._opening, *self._lines, ""]), tuple(signature), warps)
