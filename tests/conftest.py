@@ -57,3 +57,4 @@ def cpu(monkeypatch):
 def empty_cache(monkeypatch, tmp_path):
     """Tests change the planner's constants, of which a stored plan knows nothing."""
     monkeypatch.setattr(lazyt.config, "cache_dir", tmp_path / "cache")
+    monkeypatch.setenv("LAZYT_CACHE_DIR", lazyt.config.cache_dir)

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lazyt.tensor as T
 from lazyt import function
-from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, walk
 from lazyt.scalar_ops import OPS, Typing, apply, polygamma_name, polygamma_order
 
+FLOATS = ("float32", "float64")
 MOST_ULPS = 4
 inf, nan = math.inf, math.nan
 

@@ -1,0 +1,62 @@
+"""Elementwise work and reductions on a transposed array are done in the order in which it lies in memory."""
+
+from collections.abc import Mapping, Sequence
+
+from lazyt import primitives as prim
+from lazyt.expr import Op, Variable, walk
+
+Order = tuple[int, ...]  # a node's axes, from the outermost in memory to the innermost
+
+
+def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order]) -> list[tuple[Variable, Order]]:
+    """For each output, a node that has its axes in some order, and that order. `orders` are those of some leaves."""
+    turned: dict[Variable, tuple[Variable, Order]] = {}
+
+    def arranged(node: Variable, order: Order) -> Variable:
+        new, own = turned[node]
+        return prim.dimshuffle(new, map(own.index, order)) if node.ndim else new
+
+    for node in walk(outputs):
+        order = orders.get(node) or _order(node, [turned[x][1] for x in node.operands])
+        if node.op is Op.DIMSHUFFLE:
+            new, own = turned[node.operands[0]]
+            new = prim.dimshuffle(new, (None if node.attr[k] is None else own.index(node.attr[k]) for k in order))
+        elif order == _plain(node):
+            new = node.rebuilt([arranged(x, _plain(x)) for x in node.operands])
+        elif node in orders:
+            new = prim.dimshuffle(node, order)
+        else:
+            attr, operands = node.attr, [arranged(x, order) for x in node.operands]
+            if node.op is Op.REDUCE:
+                attr = attr._replace(axes=tuple(sorted(map(order.index, attr.axes))))
+            elif node.op is Op.BROADCAST:
+                operands[1:] = [operands[1 + k] for k in order]
+            kind = node.type.with_pattern(node.broadcastable[k] for k in order)
+            new = Variable(node.op, operands, attr, kind, node.name, node.origin)
+        turned[node] = new, order
+    return [turned[node] for node in outputs]
+
+
+def restored(node: Variable, order: Order) -> Variable:
+    return prim.dimshuffle(node, map(order.index, _plain(node)))
+
+
+def _plain(node: Variable) -> Order:
+    return tuple(range(node.ndim))
+
+
+def _long(node: Variable, order: Order) -> list[int]:
+    return [axis for axis in order if not node.broadcastable[axis]]
+
+
+def _order(node: Variable, theirs: Sequence[Order]) -> Order:
+    if node.op is Op.DIMSHUFFLE:
+        long = iter(node.attr.index(axis) for axis in _long(node.operands[0], theirs[0]))
+        return tuple(k if unit else next(long) for k, unit in enumerate(node.broadcastable))
+    if node.op in (Op.REDUCE, Op.BROADCAST):
+        return theirs[0]
+    if node.op is not Op.ELEMENTWISE:
+        return _plain(node)
+    pairs = list(zip(node.operands, theirs))
+    _, order = max(pairs, key=lambda pair: (len(_long(*pair)), pair[0].ndim))
+    return order if all(_long(x, order) == _long(x, own) for x, own in pairs if x.ndim) else _plain(node)
