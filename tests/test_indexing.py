@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from numpy import s_
 from numpy.testing import assert_array_equal
 
@@ -106,3 +107,9 @@ def test_a_huge_unsigned_index_does_not_wrap(device):
     unsigned = T.vector(dtype="uint64")
     with pytest.raises(IndexError):
         function([x, unsigned], x[unsigned])([1, 2], np.uint64([2**64 - 1]))
+
+
+def test_an_empty_strided_write_reads_nothing(device):
+    base, stop, update = T.fvector(), T.lscalar(), T.fvector()
+    f = function([base, stop, update], T.set_subtensor(base[:stop:2], update) * 2)
+    assert f([1, 2], 0, torch.empty(0)).tolist() == [2, 4]  # whose address is null

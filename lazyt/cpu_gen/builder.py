@@ -60,16 +60,24 @@ def lane_numbers(numbers: Sequence[int], dtype: str = "int64") -> Register:
 
 class Module:
     def __init__(self) -> None:
-        self.functions: list[Function] = []
+        self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
+        self._by_text: dict[str, str] = {}
 
     def function(self, name: str, parameters: Sequence[str], attributes: str = "", exported: bool = False) -> Function:
         """`parameters` are dtypes, or "ptr" for a pointer that aliases no other. One `exported` returns an i64."""
-        self.functions.append(Function(self, name, parameters, attributes, exported))
-        return self.functions[-1]
+        self.functions[name] = Function(self, name, parameters, attributes, exported)
+        return self.functions[name]
+
+    def merged(self, function: Function) -> str:
+        """The name of the first function like this finished one, which is dropped if it is not that."""
+        first = self._by_text.setdefault(function.text().replace(f"@{function.name}(", "", 1), function.name)
+        if first != function.name:
+            del self.functions[function.name]
+        return first
 
     def text(self) -> str:
-        return "\n".join([*self.declarations.values(), *(function.text() for function in self.functions)])
+        return "\n".join([*self.declarations.values(), *(function.text() for function in self.functions.values())])
 
     def compiled(self) -> jit.Object:
         imports = tuple(name for name in self.declarations if not name.startswith("llvm."))
@@ -81,17 +89,16 @@ class Function:
         self.module, self.name, self.attributes, self.exported = module, name, attributes, exported
         self.parameters = [Register(f"%p{k}", dtype) for k, dtype in enumerate(parameters)]
         self.pointer = Register(f"@{name}", "ptr")
+        self.result = constant(0) if exported else None
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
     def text(self) -> str:
         parameters = ", ".join(f"ptr noalias {p.name}" if p.dtype == "ptr" else str(p) for p in self.parameters)
-        kind = "i64" if self.exported else "internal void"
-        head = f"define {kind} @{self.name}({parameters}) nounwind {self.attributes} {{"
-        return (
-            "\n  ".join([head, *self._allocations, *self._lines, "ret i64 0" if self.exported else "ret void"]) + "\n}"
-        )
+        head = f"define {'' if self.exported else 'internal '}{self.result.type if self.result else 'void'}"
+        head += f" @{self.name}({parameters}) nounwind {self.attributes} {{"
+        return "\n  ".join([head, *self._allocations, *self._lines, f"ret {self.result or 'void'}"]) + "\n}"
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -106,7 +113,7 @@ class Function:
     ) -> Register:
         """Call an intrinsic, a library function, or a function of this module."""
         returns = "void" if dtype is None else type_of(dtype, lanes)
-        if name not in self.module.declarations and all(name != function.name for function in self.module.functions):
+        if name not in self.module.declarations and name not in self.module.functions:
             effects = " nounwind willreturn memory(none)" if pure else ""
             self.module.declarations[name] = (
                 f"declare {returns} @{name}({', '.join(x.type for x in arguments)}){effects}"

@@ -1,5 +1,6 @@
 """The hottest elementary functions as kernel arithmetic. Inline, they spill no registers and overlap with others."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -8,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazyt.fusion.kernel import Value, compute, const, make, where
+from lazyt.cpu_gen.builder import Function, Module, Register, constant, suffix
+from lazyt.cpu_gen.operations import operation
+from lazyt.fusion.kernel import Value, compute, const, make, ordered_values, where
 from lazyt.fusion.special import PI
 
 
@@ -167,3 +170,26 @@ def cos(x: Value) -> Value:
 
 
 INLINE: dict[str, Callable[[Value], Value]] = {f.__name__: f for f in (exp, tanh, log, log1p, sin, cos)}
+
+
+def call(f: Function, op: str, x: Register, inline: bool) -> Register:
+    """Each function is written once for a module."""
+    name = f"{op}.{suffix(x.dtype, x.lanes)}{'.inline' * inline}"
+    if name not in f.module.functions:
+        f.module.functions[name] = _definition(op, name, x.dtype, x.lanes, inline)
+        f.module.declarations |= f.module.functions[name].module.declarations
+    return f.call(name, [x], x.dtype, x.lanes)
+
+
+@functools.cache
+def _definition(op: str, name: str, dtype: str, lanes: int, inline: bool) -> Function:
+    f = Module().function(name, [], "alwaysinline" if inline else "noinline")
+    f.parameters.append(Register("%x", dtype, lanes))
+    known = {(x := make("parameter", dtype)): f.parameters[0]}
+    for part in ordered_values([result := INLINE[op](x)]):
+        if part.op == "const":
+            known[part] = constant(part.attr, part.dtype)
+        elif part is not x:
+            known[part] = operation(f, part.op, part.dtype, [known[operand] for operand in part.operands])
+    f.result = known[result]
+    return f

@@ -7,15 +7,16 @@ from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
 from lazyt.cpu_gen.operations import across_lanes, cast, operation, polynomial
-from lazyt.cpu_gen.vectorise import Vectoriser, cost_of, short_stride
+from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Index, Symbol, product, total
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
 from lazyt.fusion.nest import Pass, Statement, nest
-from lazyt.graph import toposort
 
 LONGEST_KEPT_ROW = 4096
+MOST_INLINED_MATHS = 40  # calls in one kernel
+MOST_REPEATED_COST = 400  # of a loop's body; one costlier is masked throughout, instead of written again for the tail
 WORK_FOR_A_THREAD = 100_000  # in additions of one element; a few microseconds
 
 
@@ -43,6 +44,7 @@ class KernelFunction:
         self.hints, self.pinned, self.on_stack = hints, pinned, on_stack
         statements = nest(kernel, self._may_keep)
         self.vector_lanes = Vectoriser(kernel, statements, hints).lanes
+        self.inlines_maths = sum(value.op in maths.INLINE for value in kernel.values) <= MOST_INLINED_MATHS
         self.work = _work(statements)
         long_axes = [axis for axis in kernel.grid if not hints.at_most(axis.extent, 16)] or kernel.grid
         self.split = (
@@ -55,7 +57,7 @@ class KernelFunction:
         self.known: ChainMap[Atom, Register] = ChainMap(
             dict(zip(self.symbols, self.f.parameters[len(kernel.buffers) :]))
         )
-        self.known.update({symbol: constant(value) for symbol, value in pinned.items()})
+        self.known.update({symbol: constant(pinned[symbol]) for symbol in kernel.symbols if symbol in pinned})
         self.rows: dict[Value, tuple[Register, int]] = {}  # where kept values are, and their lanes
         self.axis: Axis | None = None  # the vector axis, its lanes, and which of them are in range
         self.lanes = 1
@@ -93,13 +95,7 @@ class KernelFunction:
         if value.op == "load":
             return self._load(value.attr[0], value.attr[1], self.known[value.operands[0]] if value.operands else None)
         if value.op in maths.INLINE:
-            (x,) = value.operands
-            inlined = {x: self.known[x]}
-            for part in toposort([result := maths.INLINE[value.op](x)], lambda part: () if part is x else part.inputs):
-                if part is not x:
-                    operands = [inlined[operand] for operand in part.operands]
-                    inlined[part] = operation(self.f, part.op, part.dtype, operands) if operands else self._value(part)
-            return inlined[result]
+            return maths.call(self.f, value.op, self.known[value.operands[0]], self.inlines_maths)
         return operation(self.f, value.op, value.dtype, [self.known[operand] for operand in value.operands])
 
     def _address(self, buffer: Buffer, offset: Index, lanes: int) -> tuple[Register, bool]:
@@ -185,28 +181,35 @@ class KernelFunction:
             self.rows[value] = f.allocate(stored_as(value.dtype), count=row * lanes_of(value) // step), lanes_of(value)
 
         first, end = self._range(axis, step)
-        extent = axis.extent.substitute({symbol: Index.of(value) for symbol, value in self.pinned.items()}).number  # type: ignore[misc]
-        if extent is None or extent >= step:
-            with f.loop(first, f.subtract(end, step - 1), step) as counter:
-                self._step_or_interior(loop, counter, step, totals)
-        if is_vector and (extent is None or extent % step):
-            counter = f.binary("and", end, -step)
-            with f.when(f.binary("and", f.less(counter, end), f.binary("icmp sle", first, counter))):
-                left = (
-                    constant(extent % step, "int32")
-                    if extent
-                    else f.convert("trunc", f.subtract(end, counter), "int32")
-                )
-                self.tail = f.less(lane_numbers(range(step), "int32"), left)
-                self.tail_lanes = extent % step if extent else None
-                self._step(loop, counter, totals)
-                self.tail = self.tail_lanes = None
+        extent = axis.extent.number_given(self.pinned)
+        has_tail = is_vector and (extent is None or extent % step)
+        has_whole_steps = extent is None or extent >= step
+        if has_tail and has_whole_steps and body_cost(loop) > MOST_REPEATED_COST:
+            with f.loop(first, end, step) as counter:
+                self._masked_step(loop, counter, f.minimum(f.subtract(end, counter), step), totals)
+        else:
+            if has_whole_steps:
+                with f.loop(first, f.subtract(end, step - 1), step) as counter:
+                    self._step_or_interior(loop, counter, step, totals)
+            if has_tail:
+                counter = f.binary("and", end, -step)
+                with f.when(f.binary("and", f.less(counter, end), f.binary("icmp sle", first, counter))):
+                    self._masked_step(loop, counter, extent % step if extent else f.subtract(end, counter), totals)
 
         for reduction, (slot, lanes) in totals.items():
             result = f.load(slot, reduction.dtype, lanes)
             self.known[reduction] = across_lanes(f, reduction.attr[0], result) if is_vector else result
         if is_vector:
             self.axis, self.lanes = None, 1
+
+    def _masked_step(
+        self, loop: Pass, counter: Register, used: Register | int, totals: Mapping[Value, tuple[Register, int]]
+    ) -> None:
+        count = constant(used, "int32") if isinstance(used, int) else self.f.convert("trunc", used, "int32")
+        self.tail = self.f.less(lane_numbers(range(self.lanes), "int32"), count)
+        self.tail_lanes = used if isinstance(used, int) else None
+        self._step(loop, counter, totals)
+        self.tail = self.tail_lanes = None
 
     def _range(self, axis: Axis, step: int) -> tuple[Register, Register]:
         """This worker's share of an axis, in whole vectors."""

@@ -28,9 +28,13 @@ def short_stride(offset: Index, axis: Axis | None) -> int | None:
     return stride.number if stride is not None and stride.number in range(2, TINY + 1) else None
 
 
+def body_cost(loop: Pass) -> int:
+    return sum(cost_of(s) for s in within(loop.body) if not isinstance(s, Pass))
+
+
 def _registers(group: Sequence[Pass]) -> int:
     """How many a long loop takes at a time. A light body takes several, to hide latency: most of all in a sum."""
-    heaviest = max(sum(cost_of(s) for s in within(loop.body) if not isinstance(s, Pass)) for loop in group)
+    heaviest = max(map(body_cost, group))
     sums = max(sum(len(s.reductions) for s in within(loop.body) if isinstance(s, Pass)) for loop in group)
     return 1 if heaviest >= MOST_DOUBLED_COST else 4 if 0 < sums <= jit.vector_unit().registers // 16 else 2
 

@@ -152,15 +152,17 @@ class Expander:
 
     def _place(self, wanted: Element) -> Expansion:
         node, indices, guards = wanted
-        inner, inside = list(indices), TRUE
+        inner, inside, has_rows = list(indices), TRUE, []
         for axis, start, count, step in prim.spans_of(node):
             stride = self.shapes.scalar(step).number or 0
             distance = (indices[axis] - self.shapes.scalar(start)) * (1 if stride > 0 else -1)
             inner[axis] = distance // abs(stride)
             inside &= (index_value(distance) >= 0) & (index_value(inner[axis]) < index_value(self.shapes.scalar(count)))
             inside &= index_value(distance - inner[axis] * abs(stride)).equals(0)
+            if not inner[axis].axes:  # so `inside`, which varies, will not guard the element
+                has_rows.append(index_value(self.shapes.scalar(count)) > 0)
         base = yield element(node.operands[0], indices, guards)
-        update = yield element(node.operands[1], inner, (*guards, inside))
+        update = yield element(node.operands[1], inner, (*guards, inside, *has_rows))
         if node.attr.combine == "add" and prim.known_value(node.operands[0]) != 0:
             update = semantics.elementwise("add", node.dtype, base, update)
         return where(inside, update, base)

@@ -196,6 +196,11 @@ class Index:
             result += term
         return result
 
+    def number_given(self, values: Mapping[Symbol, int]) -> int | None:
+        """The value, if `values` settle it."""
+        is_settled = all(atom in values or isinstance(atom, Call) for atom in self.atoms)
+        return self.evaluate(values) if is_settled else None
+
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
         """Terms that vary with fewer and outer axes first, so that compilers can hoist the partial sums."""
 
