@@ -12,6 +12,7 @@ from lazyt.lazy import LazyArray, asarray, eval
 from lazyt.op_from_graph import OpFromGraph
 from lazyt.printing import debugprint, pp
 from lazyt.runtime.function import Function, function
+from lazyt.runtime.in_out import In, Out, Param
 from lazyt.runtime.shared import SharedVariable, shared
 from lazyt.scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from lazyt.settings import config

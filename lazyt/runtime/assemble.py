@@ -22,7 +22,6 @@ def assemble(
     on_unused_input: str,
 ) -> Graph:
     """The graph's leaves are a placeholder for each input, then the shared variables."""
-    _check_inputs(inputs)
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(f'on_unused_input must be "raise", "warn" or "ignore", not {on_unused_input!r}')
     new_values = checked_updates(updates)
@@ -85,9 +84,7 @@ def _on_originals(
     return [*written[:count], *new_values.values()], list(new_values)
 
 
-def _check_inputs(inputs: Any) -> None:
-    if not isinstance(inputs, list | tuple):
-        raise TypeError("the inputs of a function go in a list, even if there is one: lazyt.function([x], ...)")
+def check_inputs(inputs: Sequence[Any]) -> None:
     seen = set()
     for x in inputs:
         if not isinstance(x, Variable) or x.op is Op.CONSTANT:

@@ -13,12 +13,13 @@ from lazyt.fusion.backends import Runner
 from lazyt.fusion.planner import Graph
 from lazyt.interchange import to_numpy, to_torch
 from lazyt.runtime import devices
-from lazyt.runtime.arguments import Expected
 from lazyt.runtime.assemble import assemble
 from lazyt.runtime.explain import Explanation, explain
+from lazyt.runtime.in_out import In, Out, Signature
 from lazyt.runtime.plans import Plans
 from lazyt.settings import config
 from lazyt.tensor.convert import as_tensor_variable, is_torch_tensor
+from lazyt.updates import pairs
 
 if TYPE_CHECKING:
     from lazyt.runtime.shared import SharedVariable
@@ -31,15 +32,17 @@ def _never(*arrays: Any) -> None:
 
 
 def function(
-    inputs: Sequence[Variable],
+    inputs: Sequence[Variable | In],
     outputs: Any = None,
     mode: Any = None,
     updates: Any = None,
     givens: Any = None,
     no_default_updates: bool | Sequence[Variable] = False,
-    *,
+    accept_inplace: bool = False,
     name: str | None = None,
+    rebuild_strict: bool = True,
     allow_input_downcast: bool | None = None,
+    profile: Any = None,
     on_unused_input: str | None = None,
 ) -> Function:
     """Compile `outputs` (a variable, a list, a dict or None) as a function of `inputs`.
@@ -47,14 +50,17 @@ def function(
     `updates` pairs shared variables with their values after each call; all see the values from before it.
     `givens` pairs variables with expressions to use in their place. `on_unused_input` is "raise" (the default),
     "warn" or "ignore". A shared variable's `default_update` applies unless `no_default_updates` is True or lists it.
-    `mode` is accepted for Theano's sake and has no effect.
+    `In` gives an input a default or other options.
+    `mode`, `accept_inplace` and `rebuild_strict` are accepted for Theano's sake and have no effect.
     """
     keys = list(outputs) if isinstance(outputs, Mapping) else None
     is_single = not (outputs is None or isinstance(outputs, list | tuple | Mapping))
     listed = [outputs] if is_single else outputs.values() if keys is not None else outputs or ()
-    variables = [as_tensor_variable(output) for output in listed]
-    graph = assemble(inputs, variables, updates, givens, no_default_updates, on_unused_input or "raise")
-    return Function(graph, inputs, keys, is_single, name, bool(allow_input_downcast))
+    variables = [as_tensor_variable(output.variable if isinstance(output, Out) else output) for output in listed]
+    signature = Signature(inputs, bool(allow_input_downcast))
+    updates = [*pairs(updates, "updates"), *signature.updates]
+    graph = assemble(signature.variables, variables, updates, givens, no_default_updates, on_unused_input or "raise")
+    return Function(graph, signature, keys, is_single, name)
 
 
 class Function:
@@ -63,20 +69,20 @@ class Function:
     def __init__(
         self,
         graph: Graph,
-        inputs: Sequence[Variable],
+        signature: Signature,
         keys: list[Any] | None,
         is_single: bool,
         name: str | None,
-        allow_downcast: bool,
     ) -> None:
         self._keys, self._is_single = keys, is_single
-        self.name, self.inputs = name, list(inputs)
+        inputs = signature.variables
+        self.name, self.inputs, self._signature = name, inputs, signature
         self._backend = devices.current_backend()
         self._plans = Plans(graph, self._backend)
         self._shared: list[SharedVariable] = graph.leaves[len(inputs) :]  # type: ignore[assignment]
         updated = set(graph.updated)
         self._updated = {k: x for k, x in enumerate(self._shared, len(inputs)) if x in updated}
-        self._expected = [Expected(x, k, allow_downcast, self._backend) for k, x in enumerate(inputs)]
+        self._converters = signature.converters(self._backend)
         self._lock = threading.Lock()
         self._repeat: Runner = _never  # runs a call that is just like the last one, or gives None
 
@@ -115,7 +121,7 @@ class Function:
             return explain(self._plans, arrays + [x.data for x in self._shared], target)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        names = [x.name for x in self.inputs]
+        names = self._signature.names
         if len(args) > len(names):
             raise TypeError(f"{self!r} takes {len(names)} arguments, but got {len(args)}")
         given = dict(enumerate(args))
@@ -125,6 +131,7 @@ class Function:
             if names.index(name) in given:
                 raise TypeError(f"{self!r} got two values for {name!r}")
             given[names.index(name)] = value
+        given = self._signature.with_defaults(given)
         for k, x in enumerate(self.inputs):
             if k not in given:
                 raise TypeError(f"{self!r} takes {len(names)} arguments, and is missing argument {k}, {describe(x)}")
@@ -133,7 +140,7 @@ class Function:
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         if kwargs or len(args) != len(self.inputs):
             args = self._in_order(args, kwargs)
-        return list(map(Expected.converted, self._expected, args))
+        return list(map(operator.call, self._converters, args))
 
     def _add_shared(self, arrays: list[Any]) -> None:
         backend = self._backend
@@ -152,6 +159,13 @@ class Function:
                 arrays[k] = devices.copy_of(array)
                 if k in self._updated:
                     self._updated[k].hold(arrays[k], self._backend, is_lent=False)
+
+    def __getitem__(self, key: Variable | str | int) -> Any:
+        """The present default of an input."""
+        return self._signature.default(key).get_value()
+
+    def __setitem__(self, key: Variable | str | int, value: Any) -> None:
+        self._signature.default(key).set_value(value)
 
     def __repr__(self) -> str:
         return f"<lazyt function {self.name or ''}({', '.join(str(x) for x in self.inputs)})>"
