@@ -110,3 +110,11 @@ def test_batch_normalisation(shape):
     got = run(build, x, *(array.reshape(shape) for array in (gamma, beta, mean, var)))
     assert_all_close(got, [trained, *(array.reshape(shape) for array in statistics), tested])
     assert {y.dtype for y in build(T.ftensor3(), *T.fvectors(4))} == {"float32"}
+
+
+def test_confusion_matrix(device):
+    actual, predicted = T.lvectors(2)
+    f = lazyt.function([actual, predicted], nnet.confusion_matrix(actual, predicted))
+    counts, classes = f([7, 0, 7, 7, 0, 1], [0, 0, 7, 7, 0, 7])
+    assert counts.tolist() == [[2, 0, 0], [0, 0, 1], [1, 0, 2]]
+    assert classes.tolist() == [0, 1, 7]

@@ -16,6 +16,7 @@ from lazyt.tensor.nnet.activations import (
     ultra_fast_sigmoid,
 )
 from lazyt.tensor.nnet.bn import batch_normalization
+from lazyt.tensor.nnet.confusion import confusion_matrix
 from lazyt.tensor.nnet.losses import (
     binary_crossentropy,
     categorical_crossentropy,
