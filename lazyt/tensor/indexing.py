@@ -41,6 +41,8 @@ class Subtensor(Variable):
 def subtensor(x: Any, key: Any) -> Variable:
     """`x[key]`: integers, slices, None, ..., integer arrays and boolean masks, each fixed or symbolic."""
     x = as_tensor_variable(x)
+    if isinstance(key, list) and any(isinstance(entry, slice) or entry is None or entry is Ellipsis for entry in key):
+        key = tuple(key)  # as in Theano; no index array could hold these
     key = key if isinstance(key, tuple) else (key,)
     selection = _select(x, key)
     if x.op is Op.RESULT and len(key) > 1 and type(key[0]) is int and not any(p.ndim for p in selection.positions):
