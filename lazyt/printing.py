@@ -1,6 +1,10 @@
-"""Graphs as text: `pp` for a formula, `debugprint` for every node; and `Print`, for values as a call runs."""
+"""Graphs as text: `pp` for a formula, `debugprint` for every node; and `Print`, for values as a call runs.
+
+`pydotprint` draws them.
+"""
 
 import itertools
+import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -12,8 +16,12 @@ from lazyt import dtypes, loop
 from lazyt import primitives as prim
 from lazyt.expr import Op, TensorType, Variable, operation
 from lazyt.graph import toposort
+from lazyt.inspection.explanation import UnknownSizesError
+from lazyt.inspection.picture import Picture, picture_of_graph
 from lazyt.scalar_ops import polygamma_order
 from lazyt.tensor.convert import as_array, as_tensor_variable
+
+__all__ = ["Print", "debugprint", "pp", "pydotprint"]
 
 LONGEST_REPEATED = 30  # characters; a longer subexpression is named if it is used twice
 LONGEST_INLINE = 300  # and a longer one than this in any case
@@ -256,6 +264,21 @@ def debugprint(graph: Any, file: TextIO | Literal["str"] | None = None) -> str |
     return None
 
 
+def pydotprint(fct: Any, outfile: str | os.PathLike[str] | None = None, **layout: Any) -> Picture:
+    """Draw a variable, a list of them or a compiled function, and save the picture if there is an `outfile`.
+
+    A function that has been called is drawn with the kernels of its latest call. Theano's options for the `layout`
+    are accepted and have no effect.
+    """
+    try:
+        picture = fct.explain().picture() if hasattr(fct, "explain") else picture_of_graph(_outputs_of(fct))
+    except UnknownSizesError:
+        picture = picture_of_graph(_outputs_of(fct))
+    if outfile is not None:
+        picture.save(outfile)
+    return picture
+
+
 def _outputs_of(graph: Any) -> list[Variable]:
     if isinstance(graph, Variable):
         return [graph]
@@ -263,7 +286,7 @@ def _outputs_of(graph: Any) -> list[Variable]:
         return [output for part in graph for output in _outputs_of(part)]
     if hasattr(graph, "maker"):
         return list(graph.maker.fgraph.outputs)
-    raise TypeError(f"debugprint takes a variable, a list of them or a compiled function, got {graph!r:.80}")
+    raise TypeError(f"printing takes a variable, a list of them or a compiled function, got {graph!r:.80}")
 
 
 class _Trees:

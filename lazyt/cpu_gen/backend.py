@@ -129,7 +129,18 @@ class Executable:
         ]
         fixed, ask = [*self.program.constants.values(), frame, workspace.report], ctypes.cast(self.ask, ctypes.c_void_p)
         has_late_results = len(makers) < len(self.program.results)
-        return entry.runner(call, self.code.address, ask.value or 0, makers, fixed, self._finish, has_late_results)
+        run = entry.runner(call, self.code.address, ask.value or 0, makers, fixed, self._finish, has_late_results)
+        return functools.partial(self._timed, run) if layout.timing_words else run
+
+    def _timed(self, run: Runner, *arrays: object) -> list[np.ndarray] | None:
+        try:
+            return run(*arrays)
+        finally:
+            for step, word in self.layout.timing_words.items():
+                timing, words = self.program.timings[step], self.workspace.report[word : word + 2]
+                timing.launches += int(words[0])
+                timing.seconds += int(words[1]) / 1e9
+                words[:] = 0
 
     def _finish(self, status: int, results: list[np.ndarray]) -> list[np.ndarray]:
         if status:

@@ -1,5 +1,6 @@
 """Writes a schedule's steps into an LLVM function."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
@@ -39,9 +40,10 @@ class Layout:
     """What native code and Python agree on.
 
     The frame has the values of `symbols`, then the offset in the arena of each of `regions`, which are in bytes.
-    The report has the index errors, the address and capacity of each of `reserved`, the arena's address, and then a
-    message: the numbers for a failed check, the sizes of the results that were not preallocated, the bytes that a
-    Reserve asks for, or the addresses and then the shapes of a library call's arrays.
+    The report has the index errors, the address and capacity of each of `reserved`, the arena's address, the
+    launches and nanoseconds of each timed step, and then a message: the numbers for a failed check, the sizes of the
+    results that were not preallocated, the bytes that a Reserve asks for, or the addresses and then the shapes of a
+    library call's arrays.
     """
 
     def __init__(self, program: Program, target: Target, pinned: Mapping[Symbol, int]) -> None:
@@ -56,7 +58,8 @@ class Layout:
         self.reserved = list(dict.fromkeys(step.buffer for step in reserving))
         self.error_words = 2 * len(program.index_failures)
         self.arena_word = self.error_words + 2 * len(self.reserved)
-        self.message_start = self.arena_word + 1
+        self.timing_words = {step: self.arena_word + 1 + 2 * k for k, step in enumerate(program.timings)}
+        self.message_start = self.arena_word + 1 + 2 * len(self.timing_words)
         self.longest_message = 0
 
     def __getstate__(self) -> dict[str, object]:
@@ -110,6 +113,7 @@ class StepWriter:
     def steps(self, steps: Sequence[Step], inline: bool) -> None:
         f = self.f
         for step in steps:
+            started = self._now() if step in self.layout.timing_words else None
             match step:
                 case Launch():
                     self._launch(step.kernel, inline)
@@ -142,6 +146,17 @@ class StepWriter:
                     self._loop(step)
                 case Resident():
                     self._resident(step)
+            if started:
+                for word, more in enumerate(
+                    [constant(1), f.subtract(self._now(), started)], self.layout.timing_words[step]
+                ):
+                    f.store(f.add(f.load(total := f.offset(self.report, word)), more), total)
+
+    def _now(self) -> Register:
+        """In nanoseconds."""
+        f, reading = self.f, self.f.allocate("int64", count=2)
+        f.call("clock_gettime", [constant(time.CLOCK_MONOTONIC, "int32"), reading], "int32")
+        return f.add(f.multiply(f.load(reading), 10**9), f.load(f.offset(reading, 1)))
 
     def _fail(self, status: Register) -> None:
         if self.status:

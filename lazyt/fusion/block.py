@@ -17,9 +17,11 @@ from lazyt.fusion.loops import launches, loop_steps
 from lazyt.fusion.roots import Root, Roots
 from lazyt.fusion.schedule import (
     Copy,
+    Launch,
     Library,
     Matmul,
     Program,
+    Provenance,
     Read,
     Step,
     Target,
@@ -96,7 +98,7 @@ class Block:
 
         work: dict[int, list[Step]] = defaultdict(list)
         for task in self.grouping.ordered(runs_late):  # first, as planning a loop's body may add host steps here
-            work[task.phase] += self._task_steps(task)
+            work[task.phase] += self._ascribed(self._task_steps(task), task)
         steps: list[Step] = []
         for phase in range(max([0, *self.shapes.phase.values(), *self.shapes.host_steps]) + 1):
             for node, symbol in self.shapes.reads.items():
@@ -108,6 +110,16 @@ class Block:
         ]
         if checking and not self.shapes.parent:
             steps.insert(checking[-1] + 1, Verify())
+        return steps
+
+    def _ascribed(self, steps: list[Step], task: Task) -> list[Step]:
+        if (node := task.opaque) is not None and node.op is Op.LOOP:
+            return steps
+        roots = [self.roots.writers[node]] if node in self.roots.writers else task.members
+        nodes = [*(x for root in roots for x in reversed(root.fused)), *([] if node is None else [node])]
+        for step in steps:
+            if isinstance(step, Launch | Matmul | Library):
+                step.provenance = Provenance(nodes, self.roots.stand_ins)
         return steps
 
     def _task_steps(self, task: Task) -> list[Step]:

@@ -81,6 +81,7 @@ def loop_steps(block: Block, node: Variable) -> list[Step]:
         inner = [part for inner_step in inner for part in _without_the_host(inner_step, block.program)]
     state = [*(view.buffer for view in results), *(buffer for _, buffer in copied)]
     whole = Loop(sizes.counter, sizes.length, inner, list(dict.fromkeys(state)), stop, sizes.steps_taken)
+    whole.provenance = schedule.Provenance([node], block.roots.stand_ins)
     before += _pack_weights(whole, tile, block)
     if target.replayed_steps and not tiling:
         before += put_on_a_clock(whole, hints, target.replayed_steps)

@@ -13,9 +13,10 @@ from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, product
 from lazyt.fusion.kernel import Buffer, View
 from lazyt.fusion.residency import resident_loops
-from lazyt.fusion.schedule import Program, Result, Target
+from lazyt.fusion.schedule import Loop, Program, Provenance, Result, Target, all_steps
 from lazyt.fusion.shapes import Inference, Shape, Shapes
 from lazyt.fusion.tailor import tailor
+from lazyt.loop import Body
 from lazyt.rewrite import defer_branches, finish, optimise
 from lazyt.rewrite.halves import in_float32
 
@@ -48,12 +49,13 @@ def plan(
         x: tuple(hints.known_if_tiny(size.substitute(same)) for size in shape) for x, shape in leaf_shapes.items()
     }
     computed, inference = graph.optimised, Inference(hints, value_of)
+    reasons: dict[Body, str] = {}
     if any(node.op in (Op.LOOP, Op.LIBRARY, Op.IFELSE) for node in walk(computed)):
         survey = Inference(hints, value_of, surveying=True)
         tailored = tailor(computed, Shapes(survey, leaves), target)
         computed = finish(computed if all(map(operator.is_, tailored, computed)) else optimise(tailored))
         (surveyed := Shapes(survey, leaves)).infer(computed)
-        inference.tilings = resident_loops(computed, surveyed, target)
+        inference.tilings = resident_loops(computed, surveyed, target, reasons)
     shapes = Shapes(inference, leaves)
     shapes.infer(computed)
 
@@ -78,6 +80,10 @@ def plan(
         result.buffer = buffer
     program.steps = bundled(block.steps, hints, target.bundled_parameters)
     buffers.allocate(program)
+    program.provenance = Provenance(computed)
+    for step in all_steps(program.steps) if reasons else ():
+        if isinstance(step, Loop):
+            step.reason = reasons.get(step.provenance.nodes[0].attr, "")
     return program, resized
 
 

@@ -24,15 +24,19 @@ WORK_FOR_THREADS = 400_000  # additions in the whole loop
 Sized = Sequence[tuple[Variable, Shapes]]
 
 
-def resident_loops(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> dict[loop.Body, Tiling]:
+def resident_loops(
+    outputs: Sequence[Variable], shapes: Shapes, target: Target, reasons: dict[loop.Body, str]
+) -> dict[loop.Body, Tiling]:
+    """It adds to `reasons` why each loop is resident, or why not."""
     found = {}
     for node in walk(outputs):
         if node.op is Op.LOOP:
-            if (tiling := _tiling(node.attr, shapes.loops[node], target)) is not None:
+            tiling, reasons[node.attr] = _tiling(node.attr, shapes.loops[node], target)
+            if tiling is not None:
                 private = frozenset(x for x in node.attr.carries if _is_private(x, node, tiling, shapes, target))
                 found[node.attr] = dataclasses.replace(tiling, private=private)
             else:
-                found |= resident_loops(node.attr.computed, shapes.loops[node].inside, target)
+                found |= resident_loops(node.attr.computed, shapes.loops[node].inside, target, reasons)
     return found
 
 
@@ -42,11 +46,13 @@ def _is_private(carry: Variable, node: Variable, tiling: Tiling, shapes: Shapes,
     return bool(tiling.axes) or (node.attr.stop is None and shapes.hints.at_most(count, target.resident_work))
 
 
-def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> Tiling | None:
+def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> tuple[Tiling | None, str]:
     inside, hints = sizes.inside, sizes.inside.hints
     nodes = list(nodes_within(body, inside))
-    if any(node.op is Op.LIBRARY or not all(map(hints.knows, shapes[node])) for node, shapes in nodes):
-        return None  # only the host can call a library, or find memory
+    if any(node.op is Op.LIBRARY for node, _ in nodes):
+        return None, "the step calls a library, which only the host can do"
+    if not all(hints.knows(size) for node, shapes in nodes for size in shapes[node]):
+        return None, "the step has sizes that depend on values, and only the host can find memory"
     working = [(node, shapes) for node, shapes in nodes if node.op in _WORKING and node.ndim]
     ways = []
     for axes in lane_axes(body, inside) if body.stop is None else ():
@@ -60,15 +66,20 @@ def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> Tiling | None
         for _, axes, count in sorted(ways, key=lambda way: way[0])
     )
     if not target.resident_work:
-        return next(filter(None, tilings), None)
+        if tiling := next(filter(None, tilings), None):
+            return tiling, "slices of the state are independent, so each thread takes its own through all steps"
+        if body.stop is not None:
+            return None, "`until` tests the whole state after each step"
+        return None, "too little work to share among threads" if ways else "the state has no independent slices"
     if len(nodes) > MOST_NODES:
-        return None
+        return None, f"the step has more than {MOST_NODES:,} operations, too many for one kernel"
     whole = Tiling({}, ONE, ONE) if _fits(working, {}, ONE, target.resident_work, sizes) else None
     if (tiling := next(filter(None, tilings), whole)) is None:
-        return None
+        return None, f"an operation takes more than the {target.resident_work:,} elements that fit one program"
     arrays = (x for x in body.placeholders if x.ndim)
     words = total(product(tiling.resized(x, inside[x], ONE)) * ITEMSIZE[x.dtype] for x in arrays) // 4
-    return dataclasses.replace(tiling, unrolls=hints.at_most(words, MOST_UNROLLED_WORDS))
+    reason = "each independent slice of the state fits one program" if tiling.axes else "the state fits one program"
+    return dataclasses.replace(tiling, unrolls=hints.at_most(words, MOST_UNROLLED_WORDS)), reason
 
 
 _WORKING = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.MATMUL, Op.CONCAT, Op.PLACE, Op.SCATTER, Op.GATHER})

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from lazyt.expr import Variable
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Axis, Index, Symbol, call
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value
@@ -38,10 +39,25 @@ class Target:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    """The graph nodes that a step computes, some by way of `stand_ins`. It is for people, and is not stored."""
+
+    nodes: Sequence[Variable] = ()
+    stand_ins: Mapping[Variable, Variable] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Provenance, ()
+
+
+UNKNOWN = Provenance()
+
+
 @dataclass(eq=False)
 class Launch:
     kernel: Kernel
     checks_indices: bool = False
+    provenance: Provenance = UNKNOWN
 
 
 @dataclass(eq=False)
@@ -64,6 +80,7 @@ class Matmul:
     shape: tuple[Index, ...]
     depth: Index
     is_packed: bool = False
+    provenance: Provenance = UNKNOWN
 
 
 @dataclass(eq=False)
@@ -73,6 +90,7 @@ class Library:
     call: Call
     buffers: list[Buffer]
     shapes: list[tuple[Index, ...]]
+    provenance: Provenance = UNKNOWN
 
 
 @dataclass(eq=False)
@@ -134,7 +152,10 @@ class Clock:
 
 @dataclass(eq=False)
 class Loop:
-    """Run `body` for `counter` in range(length), or until it sets `stop`. The `state` buffers outlast a step."""
+    """Run `body` for `counter` in range(length), or until it sets `stop`. The `state` buffers outlast a step.
+
+    `reason` says why it is resident, or why not.
+    """
 
     counter: Symbol
     length: Index
@@ -143,6 +164,8 @@ class Loop:
     stop: Buffer | None
     steps_taken: Symbol
     clock: Clock | None = None
+    provenance: Provenance = UNKNOWN
+    reason: str = ""
 
 
 @dataclass(eq=False)
@@ -203,11 +226,18 @@ class Result:
 
 
 @dataclass
+class Timing:
+    launches: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
 class Program:
     """`arguments` has a buffer for each of the function's inputs and shared variables, in order.
 
     Index check k reports in `errors`: at 2k the axis's size plus one, and at 2k + 1 the index.
     Temporaries with the same number in `slots` share memory; other buffers are sized by `Reserve` steps.
+    A back end measures the steps in `timings`, and adds to them as it runs.
     """
 
     hints: Hints
@@ -218,6 +248,8 @@ class Program:
     constants: dict[Buffer, np.ndarray] = field(default_factory=dict)
     index_failures: list[Failure] = field(default_factory=list)
     slots: dict[Buffer, int] = field(default_factory=dict)
+    provenance: Provenance = UNKNOWN  # the outputs, then the updates
+    timings: dict[Step, Timing] = field(default_factory=dict)
 
     def reporting(
         self, failure: Failure, is_bad: Value, shown: Sequence[Index], serial: tuple[Axis, ...] = ()

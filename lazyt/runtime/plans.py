@@ -13,9 +13,20 @@ from lazyt.fusion.hints import Guards, Hints
 from lazyt.fusion.index import ONE, Index, Symbol
 from lazyt.fusion.planner import Graph, plan
 from lazyt.fusion.schedule import Program, Target
+from lazyt.inspection.profile import Profile
 from lazyt.runtime.fingerprint import Fingerprint
 
 MOST_REMEMBERED_CALLS = 4096
+
+
+class Sketch(NamedTuple):
+    """As much of an argument as planning reads."""
+
+    shape: tuple[int, ...]
+    number: int
+
+    def item(self) -> int:
+        return self.number
 
 
 class Bound(NamedTuple):
@@ -32,11 +43,13 @@ class Plan(NamedTuple):
     scalars: list[int]
     executable: Executable
     resized: list[Variable]
+    profiled: Program | None = None
 
 
 class Plans:
-    def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph, self.backend = graph, backend
+    def __init__(self, graph: Graph, backend: Backend, profile: Profile | None = None) -> None:
+        self.graph, self.backend, self.profile = graph, backend, profile
+        self._latest_key: tuple[Any, ...] | None = None
         self.shapes = {x: tuple(ONE if unit else Symbol("n").index for unit in x.broadcastable) for x in graph.leaves}
         self.scalars: dict[int, Symbol] = {}  # the arguments whose values some size depends on
         self.plans: dict[Target, list[Plan]] = {}
@@ -46,7 +59,7 @@ class Plans:
 
     def for_call(self, arrays: Sequence[Any]) -> Bound:
         target = self.backend.target()
-        key = (id(target), *[array.shape for array in arrays], *[int(arrays[k].item()) for k in self.scalars])
+        key = self._key(arrays, target)
         if (bound := self.bound.get(key)) is None:
             found = self._plan_for(arrays, target)
             if len(self.bound) >= MOST_REMEMBERED_CALLS:
@@ -54,9 +67,28 @@ class Plans:
             call = Call(
                 self._values(arrays), arrays, list(self.scalars), [self._positions[x] for x in self.graph.updated]
             )
-            # If planning found another scalar to depend on, later keys are longer and never match this one.
-            bound = self.bound[key] = Bound(found.executable.bind(call), found.resized)
+            key = self._key(arrays, target)  # planning may have found another scalar to depend on
+            bound = self.bound[key] = Bound(self._runner(found, call), found.resized)
+        self._latest_key = key
         return bound
+
+    def _key(self, arrays: Sequence[Any], target: Target) -> tuple[Any, ...]:
+        return id(target), *[array.shape for array in arrays], *[int(arrays[k].item()) for k in self.scalars]
+
+    def _runner(self, found: Plan, call: Call) -> Runner:
+        run = found.executable.bind(call)
+        if self.profile and found.profiled:
+            return self.profile.watching(run, found.profiled, call.values, self.backend.target(), self.graph)
+        return run
+
+    @property
+    def latest(self) -> Sequence[Any] | None:
+        """Stand-ins for the arrays of the latest call, which are not kept alive."""
+        if self._latest_key is None:
+            return None
+        end = 1 + len(self.graph.leaves)
+        numbers = dict(zip(self.scalars, self._latest_key[end:]))
+        return [Sketch(shape, numbers.get(k, 0)) for k, shape in enumerate(self._latest_key[1:end])]
 
     def _values(self, arrays: Sequence[Any]) -> dict[Symbol, int]:
         values = {symbol: int(arrays[k].item()) for k, symbol in self.scalars.items()}
@@ -71,11 +103,17 @@ class Plans:
             return found
         shapes = [tuple(array.shape) for array in arrays]
         key = self._fingerprint.digest, self.backend.version(), target, shapes, len(plans)
-        if (found := self._stored(key, arrays)) is None:
+        # A profile needs the kernels' bodies, which a stored plan lacks, and its timers must not reach other functions.
+        if self.profile or (found := self._stored(key, arrays)) is None:
             program, resized = self.plan(arrays, target)
+            if self.profile:
+                self.profile.instrument(program)
             executable = self.backend.compile(program, [known.executable for known in earlier])
             found = Plan(program.hints.guards, list(self.scalars), executable, resized)
-            self._store(key, found)
+            if self.profile:
+                found = found._replace(profiled=program)
+            else:
+                self._store(key, found)
         plans.append(found)
         return found
 

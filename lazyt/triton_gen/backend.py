@@ -18,7 +18,7 @@ from lazyt.triton_gen import compiler, interpreter
 from lazyt.triton_gen.memory import Layout, Memory
 from lazyt.triton_gen.render import render, render_bundle
 from lazyt.triton_gen.resident import WINDOW, Window, render_resident
-from lazyt.triton_gen.run import Action, Compiled, Recordings, Run, in_batches, perform
+from lazyt.triton_gen.run import Action, Compiled, Recordings, Run, TimedRun, in_batches, perform
 from lazyt.triton_gen.tuning import Tuned
 from lazyt.triton_gen.writer import Rendered, Source
 
@@ -182,6 +182,8 @@ class Executable:
                 stream = self.backend.stream()
                 given = self.constants | dict(zip(program.arguments, arguments))
                 memory = Memory(layout, self._arena(stream, layout.nbytes), given)
+                if program.timings and stream is not None:
+                    return TimedRun(self.compiled, dict(values), memory, self.backend.seconds).finish()
                 return Run(self.compiled, dict(values), memory, None if stream is None else self.recordings).finish()
 
         return run

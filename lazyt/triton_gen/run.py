@@ -142,12 +142,8 @@ class Run:
                     self._in_windows(step, loop)
                 case Launch() | Bundle() | Matmul() | Resident():
                     self._action(step)()
-                case Library():
-                    with _full_precision():
-                        routines.run(step.call, *map(self._shaped, step.buffers, step.shapes))
-                case Copy():
-                    count = step.count.evaluate(values)
-                    memory[step.destination][:count].copy_(memory[step.source][:count])
+                case Library() | Copy():
+                    self._through_torch(step)
                 case Reserve():
                     memory.reserve(step.buffer, step.count.evaluate(values))
                 case Let():
@@ -168,6 +164,14 @@ class Run:
                         self._steps(step.body)
                         if step.stop and memory[step.stop].item():
                             break
+
+    def _through_torch(self, step: Library | Copy) -> None:
+        if isinstance(step, Copy):
+            count = step.count.evaluate(self.values)
+            self.memory[step.destination][:count].copy_(self.memory[step.source][:count])
+        else:
+            with _full_precision():
+                routines.run(step.call, *map(self._shaped, step.buffers, step.shapes))
 
     def _action(self, step: Work) -> Action:
         """The step, with its arguments as they are now."""
@@ -245,3 +249,24 @@ class Run:
         else:
             numbers = tuple(pair for pair in self.values.items() if pair[0] not in unread)
             self.recordings.perform((name, self.memory.addresses(), numbers), actions)
+
+
+class TimedRun(Run):
+    """Measures each launch by itself with `seconds`, so it replays none."""
+
+    def __init__(
+        self, compiled: Compiled, values: dict[Symbol, int], memory: Memory, seconds: Callable[[Action], float]
+    ) -> None:
+        super().__init__(compiled, values, memory, None)
+        self._seconds = seconds
+
+    def _measure(self, step: Step, action: Action) -> None:
+        timing = self.program.timings[step]
+        timing.seconds += self._seconds(action)
+        timing.launches += 1
+
+    def _action(self, step: Work) -> Action:
+        return functools.partial(self._measure, step, super()._action(step))
+
+    def _through_torch(self, step: Library | Copy) -> None:
+        self._measure(step, functools.partial(super()._through_torch, step))

@@ -9,7 +9,8 @@ from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.tailor.factorise import inlined
 from lazyt.fusion.tailor.motion import with_work_moved_out
-from lazyt.fusion.tailor.parallel_time import in_parallel_blocks
+from lazyt.fusion.tailor.parallel_time import REMARK, in_parallel_blocks
+from lazyt.origins import AscribedTo, derived
 from lazyt.rewrite.loops import read_in_full
 
 
@@ -27,7 +28,8 @@ def tailor(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> list[
             new[node] = history.ends[-1]
         elif node.op is Op.LIBRARY:
             shapes.infer([new[node]])
-            new[node] = inlined(new[node], shapes)
+            with AscribedTo(node.origin):
+                new[node] = inlined(new[node], shapes)
         elif node.op is Op.LOOP:
             kept = {x.attr for x in whole if x.op is Op.RESULT and x.operands[0] is node}
             results[node] = _loop_results(new[node], kept, shapes, target)
@@ -42,6 +44,9 @@ def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target
         node = Variable(Op.LOOP, node.operands, body, node.type, node.name, node.origin)
         shapes.infer([node])
     histories = [row for k, row in enumerate(body.outputs, 1 + len(body.carries)) if k in kept]
-    made = in_parallel_blocks(node, histories, shapes, target) or with_work_moved_out(node, histories, shapes, target)
+    with AscribedTo(derived(node.origin, remark=REMARK)):
+        made = in_parallel_blocks(node, histories, shapes, target)
+    with AscribedTo(node.origin):
+        made = made or with_work_moved_out(node, histories, shapes, target)
     steps_taken, finals, stacked = made or loop.results(node)
     return [steps_taken, *finals, *stacked]

@@ -14,6 +14,7 @@ from lazyt.fusion.index import Index, total
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.stand_ins import SMALL_PRODUCT
+from lazyt.origins import AscribedTo, derived
 from lazyt.scalar_ops import OPS, apply
 
 MOST_EXTRA_ELEMENTS = 2**20  # that a loop which keeps no history may stack over its steps
@@ -39,7 +40,11 @@ def with_work_moved_out(
             not is_affordable
             and (interval := MOST_EXTRA_ELEMENTS // hints.rounded(extra, MOST_EXTRA_ELEMENTS)) >= SHORTEST_CHUNK
         ):
-            return loop.Results(node.operands[0], *checkpointed(node, interval, motion.results))
+            remark = f"in chunks: work is batched over {interval:,} steps at a time, which bounds the memory it takes"
+            chunks = Variable(
+                Op.LOOP, node.operands, node.attr, node.type, node.name, derived(node.origin, remark=remark)
+            )
+            return loop.Results(node.operands[0], *checkpointed(chunks, interval, motion.results))
     if not is_affordable:
         motion = _Motion(node, histories, shapes, target, may_stack=False)
     return motion.results(node.operands, prim.fixed_size(0)) if motion.before or motion.sums else None
@@ -146,7 +151,8 @@ class _Motion:
             ):
                 return None
             a, b = (self._rows(x) for x in (prim.swap_last(term.operands[0]), term.operands[1]))
-            return prim.matmul(prim.swap_last(a), b)
+            with AscribedTo(term.origin):
+                return prim.matmul(prim.swap_last(a), b)
         is_moved = (is_operation(term, "sum") or term.op is Op.MATMUL) and self._is_like_a_state(varying[0])
         is_scaled = len(varying) == 1 and (
             is_operation(term, "multiply") or (is_operation(term, "divide") and term.operands[0] is varying[0])
@@ -196,8 +202,10 @@ class _Motion:
         next_carries = [self.next_carries.get(x, x) for x in body.carries]
         for x in carried:
             next_carries.append(builder.carry(prim.filled_like(builder.at_first_step(replace([x], opened)[0]), 0)) + x)
+        moved = {"what needs no state runs before it": self.before, "sums over its steps finish after it": self.sums}
+        origin = derived(self.node.origin, remark=", and ".join(text for text, nodes in moved.items() if nodes))
         steps, finals, histories = loop.results(
-            builder.close(next_carries, rows, body.stop, None, self.node.name, self.node.origin, opened)
+            builder.close(next_carries, rows, body.stop, None, self.node.name, origin, opened)
         )
 
         known |= dict(zip(rows, histories))

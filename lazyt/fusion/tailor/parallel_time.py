@@ -26,6 +26,8 @@ MOST_STATES = 4
 LONGEST_BLOCK = 2**14
 MOST_GAIN = 2**20  # of a block; beyond it, composing in float64 may overflow or cancel where stepping would not
 
+REMARK = "parallel in time: any state is small and the step is affine in it, so steps run at once"
+
 Row = list[Variable | None]  # a factor for each state and then an offset; None is zero
 Map = list[list[Variable]]  # a row for each state
 

@@ -1,0 +1,1 @@
+"""Theano's import path for modes."""
