@@ -19,7 +19,7 @@ from lazyt.inspection.outline import Entry, flattened, is_work
 _DEFAULTS = [
     'graph [fontname="Helvetica", fontsize=11, labeljust="l", nodesep=0.2, ranksep=0.3, newrank=true]',
     'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", fillcolor=white, height=0.3]',
-    'edge [color="#555555", arrowsize=0.6]',
+    'edge [color="#00000055", arrowsize=0.6]',  # faint, since Graphviz routes edges through the titles of boxes
 ]
 _KERNEL_BOX = 'style="rounded,filled"; color="#3b8eea"; fillcolor="#e3effc"'
 _LOOP_BOX = 'style="rounded,filled"; color="#d98a1f"; fillcolor="#fdf3e1"'
