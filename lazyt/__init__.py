@@ -8,6 +8,7 @@ from lazyt.autodiff.vmap import vmap
 from lazyt.errors import DisconnectedInputError, MissingInputError, UnusedInputError
 from lazyt.expr import Variable
 from lazyt.graph_tools import clone
+from lazyt.inspection.nans import NanGuardError, NanGuardMode
 from lazyt.lazy import LazyArray, asarray, eval
 from lazyt.op_from_graph import OpFromGraph
 from lazyt.printing import debugprint, pp

@@ -15,6 +15,7 @@ from typing import Any
 import lazyt
 from lazyt.dtypes import Element, Strength, canonical
 from lazyt.graph import toposort
+from lazyt.origins import ascribed
 
 
 class Op(Enum):
@@ -136,7 +137,7 @@ class Variable:
         self.attr = attr
         self.type = type
         self.name = name
-        self.origin = origin or _user_line()
+        self.origin = origin or ascribed.get() or _user_line()
         self.serial = next(_serials)  # a node is always younger than its operands
 
     def rebuilt(self, operands: Sequence[Variable]) -> Variable:
@@ -299,7 +300,8 @@ class Variable:
         return repr(self) if self.name is None else str(self.name)
 
     def __repr__(self) -> str:
-        return f"<{label(self)}: {self.type}>"
+        made = f", from {os.path.basename(location(self))}" if self.operands else ""
+        return f"<{label(self)}: {self.type}{made}>"
 
 
 def label(node: Variable) -> str:

@@ -48,9 +48,7 @@ def pull_back(
     forward = {x: builder.item(prim.take_spans(history, [backwards])) for x, history in histories.items()}
     forward |= {x: outer[x] for x in body.constants} | {body.step: taken - 1 - builder.step}
     split = len(carries) + len(constants)
-    _, finals, stacked = loop.results(
-        builder.close(computed[:split], computed[split:], origin=node.origin, opened=forward)
-    )
+    _, finals, stacked = loop.results(builder.close(computed[:split], computed[split:], opened=forward))
 
     gradients = dict(zip([*carries, *constants], finals))
     if body.truncate is not None:

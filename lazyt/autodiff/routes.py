@@ -8,6 +8,7 @@ from lazyt.checkpoints import stands_for_part_of
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable, walk
 from lazyt.graph import toposort
+from lazyt.origins import AscribedTo
 from lazyt.rewrite.stability import stable_form, without_shift_gradient
 
 
@@ -44,7 +45,9 @@ class Routes:
     def _find_edges(self, node: Variable) -> Sequence[Variable]:
         if node in self.blocked or node.serial <= self.oldest:
             return ()
-        if (shortcut := self._shortcut(node)) is not None:
+        with AscribedTo(node.origin):
+            shortcut = self._shortcut(node)
+        if shortcut is not None:
             self.shortcuts[node] = shortcut
             return [shortcut]
         return node.operands if node.op in (Op.LOOP, Op.RESULT) else differentiable_operands(node)

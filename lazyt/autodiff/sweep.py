@@ -11,6 +11,7 @@ from lazyt.autodiff.routes import Routes
 from lazyt.autodiff.rules import MOVES, RULES, fit
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable
+from lazyt.origins import AscribedTo, derived
 from lazyt.scalar_ops import apply
 
 Key = TypeVar("Key")
@@ -63,9 +64,11 @@ def backpropagate(
         if not any(operand in routes.active for operand in operands):
             continue
         passed: Sequence[Cotangent | None] = ()
+        forward_line = AscribedTo(derived(node.origin, is_gradient=True))
         if (node, guard) in by_result:
             wanted = [x in routes.active for x in operands]
-            pulled = loops.pull_back(node, by_result[node, guard], wanted, backpropagate)
+            with forward_line:
+                pulled = loops.pull_back(node, by_result[node, guard], wanted, backpropagate)
             passed = [Cotangent(pulled[k]) if k in pulled else None for k in range(len(operands))]
         elif incoming is None:
             continue
@@ -74,10 +77,12 @@ def backpropagate(
         elif node.op is Op.RESULT:
             _accumulate(by_result[operands[0], guard], node.attr, incoming.value)
         else:
-            passed = _pull_back(node, incoming)
+            with forward_line:
+                passed = _pull_back(node, incoming)
         for position, (operand, cotangent) in enumerate(zip(operands, passed)):
             if cotangent is not None and operand in routes.active and operand not in settled:
-                receive(operand, cotangent, branches.passed_on(node, position, guard))
+                with forward_line:
+                    receive(operand, cotangent, branches.passed_on(node, position, guard))
     totals: dict[Variable, Variable] = {}
     for x, guard in places(dict.fromkeys(wrt)):
         if (x, guard) in cotangents:

@@ -9,6 +9,7 @@ from lazyt import primitives as prim
 from lazyt.dtypes import Strength
 from lazyt.expr import Op, Variable, replace
 from lazyt.graph import evaluate
+from lazyt.origins import AscribedTo
 from lazyt.rewrite.rows import computed_row, is_free
 
 Rule = Callable[[Variable], Variable | None]
@@ -47,7 +48,9 @@ class Rewriter:
                 new = yield from self._rewrite_loop(new)
             self.merged[key] = self.rewritten[new] = new  # a rule's result may ask for this node's sizes
             for rule in self.rules.get(node.op, ()):
-                if (better := rule(new)) is not None:
+                with AscribedTo(node.origin):
+                    better = rule(new)
+                if better is not None:
                     assert (better.dtype, better.broadcastable) == (node.dtype, node.broadcastable), rule
                     self.merged[key] = self.rewritten[new] = yield better
                     break

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 from lazyt.expr import Variable, describe
 from lazyt.fusion.backends import Runner
 from lazyt.fusion.planner import Graph
+from lazyt.inspection.explanation import Explanation, explain
+from lazyt.inspection.nans import GuardedPlans, NanGuardMode
+from lazyt.inspection.profile import Profile
 from lazyt.interchange import to_numpy, to_torch
 from lazyt.runtime import devices
 from lazyt.runtime.assemble import assemble
-from lazyt.runtime.explain import Explanation, explain
 from lazyt.runtime.in_out import In, Out, Signature
 from lazyt.runtime.plans import Plans
 from lazyt.settings import config
@@ -44,6 +46,7 @@ def function(
     allow_input_downcast: bool | None = None,
     profile: Any = None,
     on_unused_input: str | None = None,
+    check_nan: bool = False,
 ) -> Function:
     """Compile `outputs` (a variable, a list, a dict or None) as a function of `inputs`.
 
@@ -51,7 +54,9 @@ def function(
     `givens` pairs variables with expressions to use in their place. `on_unused_input` is "raise" (the default),
     "warn" or "ignore". A shared variable's `default_update` applies unless `no_default_updates` is True or lists it.
     `In` gives an input a default or other options.
-    `mode`, `accept_inplace` and `rebuild_strict` are accepted for Theano's sake and have no effect.
+    With `profile`, `f.profile` times each kernel. With `check_nan`, or a `NanGuardMode` as `mode`, a call that would
+    give or store a NaN raises an error that says where it was made.
+    Other modes, `accept_inplace` and `rebuild_strict` are accepted for Theano's sake and have no effect.
     """
     keys = list(outputs) if isinstance(outputs, Mapping) else None
     is_single = not (outputs is None or isinstance(outputs, list | tuple | Mapping))
@@ -60,7 +65,8 @@ def function(
     signature = Signature(inputs, bool(allow_input_downcast))
     updates = [*pairs(updates, "updates"), *signature.updates]
     graph = assemble(signature.variables, variables, updates, givens, no_default_updates, on_unused_input or "raise")
-    return Function(graph, signature, keys, is_single, name)
+    guard = mode if isinstance(mode, NanGuardMode) else NanGuardMode(True, False, False) if check_nan else None
+    return Function(graph, signature, keys, is_single, name, bool(profile), guard)
 
 
 class Function:
@@ -73,12 +79,16 @@ class Function:
         keys: list[Any] | None,
         is_single: bool,
         name: str | None,
+        profile: bool,
+        guard: NanGuardMode | None,
     ) -> None:
         self._keys, self._is_single = keys, is_single
         inputs = signature.variables
         self.name, self.inputs, self._signature = name, inputs, signature
         self._backend = devices.current_backend()
-        self._plans = Plans(graph, self._backend)
+        self.profile = Profile(name, self._backend.name) if profile else None
+        planned = graph, self._backend, self.profile
+        self._plans = GuardedPlans(*planned, guard) if guard else Plans(*planned)
         self._shared: list[SharedVariable] = graph.leaves[len(inputs) :]  # type: ignore[assignment]
         updated = set(graph.updated)
         self._updated = {k: x for k, x in enumerate(self._shared, len(inputs)) if x in updated}
@@ -114,11 +124,11 @@ class Function:
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
         """The plan for a call with these arguments, on this function's device or for a GPU such as "sm_90".
 
-        It needs no GPU and runs no kernel.
+        Without arguments it is the plan for the latest call. It needs no GPU and runs no kernel.
         """
-        arrays = self._arguments(args, kwargs)
+        arrays = self._arguments(args, kwargs) if args or kwargs or not self.inputs else None
         with self._lock:
-            return explain(self._plans, arrays + [x.data for x in self._shared], target)
+            return explain(self._plans, None if arrays is None else arrays + [x.data for x in self._shared], target)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         names = self._signature.names
@@ -168,7 +178,11 @@ class Function:
         self._signature.default(key).set_value(value)
 
     def __repr__(self) -> str:
-        return f"<lazyt function {self.name or ''}({', '.join(str(x) for x in self.inputs)})>"
+        graph = self._plans.graph
+        inputs = ", ".join(f"{x.type}" if x.name is None else f"{x.name}: {x.type}" for x in self.inputs)
+        outputs = ", ".join(str(x.type) for x in graph.outputs[: len(graph.outputs) - len(graph.updated)])
+        updates = f", updates {len(graph.updated)} shared" if graph.updated else ""
+        return f"<lazyt function {self.name or ''}({inputs}) -> ({outputs}){updates}>"
 
 
 class _Compiled(dict[tuple[Any, ...], Function]):

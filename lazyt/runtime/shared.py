@@ -52,6 +52,10 @@ class SharedVariable(Variable):
         else:
             self.hold(tensor if borrow else tensor.clone(), self.backend, borrow)
 
+    def __repr__(self) -> str:
+        tensor, name = getattr(self, "original", self).tensor, "" if self.name is None else f" {self.name!r}"
+        return f"<shared{name}: {self.dtype}{list(tensor.shape)} on {tensor.device}>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self.get_value(), self.name, False, self.allow_downcast, False, self.broadcastable)
         return shared, arguments, (self.__dict__, {})

@@ -11,6 +11,7 @@ import numpy as np
 from lazyt import trees
 from lazyt.dtypes import Strength
 from lazyt.expr import Variable, is_tracing
+from lazyt.inspection.explanation import Explanation
 from lazyt.lazy import tape
 from lazyt.lazy.array import LazyArray, is_array, is_data
 from lazyt.lazy.kinds import FLOAT, Kind, kind_of
@@ -30,6 +31,7 @@ def jit(function: Callable[..., Any] | None = None, *, static_argnames: str | Co
     strings, None, other hashable objects and the arguments in `static_argnames` reach it as they are, and each new
     value traces it again. Results are torch tensors if an argument is one, and then take part in autograd; else lazy
     arrays if an argument is one; else NumPy arrays. Called on symbolic variables, it extends their graph.
+    Its `explain` is like that of `lazyt.Function`.
     """
     if function is None:
         return functools.partial(jit, static_argnames=static_argnames)
@@ -37,7 +39,8 @@ def jit(function: Callable[..., Any] | None = None, *, static_argnames: str | Co
         raise TypeError(f"jit takes a function, not {function!r:.80}")
     names = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
     names |= getattr(function, "static_argnames", set())
-    call = _Traces(function, names).call
+    traces = _Traces(function, names)
+    call = traces.call
 
     @functools.wraps(function)
     def compiled(*args: Any, **kwargs: Any) -> Any:
@@ -47,7 +50,7 @@ def jit(function: Callable[..., Any] | None = None, *, static_argnames: str | Co
 
         return call_untraced(call, args, kwargs)
 
-    compiled.__dict__["static_argnames"] = names
+    compiled.__dict__.update(static_argnames=names, explain=traces.explain)
     return compiled
 
 
@@ -62,6 +65,7 @@ class _Traces:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.static_positions = self._positions(static_names) if static_names else set()
         self.known: dict[Any, tuple[Program, trees.Structure]] = {}
+        self.latest: Program | None = None
 
     def _positions(self, names: set[str]) -> set[int]:
         parameters = inspect.signature(self.function).parameters
@@ -69,7 +73,17 @@ class _Traces:
             raise ValueError(f"static_argnames has {unknown.pop()!r}, which is not a parameter of {self.name}")
         return {k for k, p in enumerate(parameters.values()) if p.name in names and p.kind is not p.KEYWORD_ONLY}
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
+        """The plan for a call with these arguments, or without any for the latest call."""
+        if self.latest and not (args or kwargs):
+            return self.latest.run.explain(target=target)
+        try:
+            inspect.signature(self.function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"call {self.name} first, or pass explain the arguments of a call: {error}") from None
+        return self.call(args, kwargs, lambda program, leaves: program.run.explain(*leaves, target=target))
+
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any], instead: Callable[..., Any] | None = None) -> Any:
         if self.static_names:
             args = [trees.Fixed(x) if k in self.static_positions else x for k, x in enumerate(args)]
             kwargs = {name: trees.Fixed(x) if name in self.static_names else x for name, x in kwargs.items()}
@@ -92,6 +106,9 @@ class _Traces:
                 leaves[k] = np.array(x, kind.dtype)
         key = (structure, config.device, config.floatX, *[kind.signature for kind in kinds])
         program, returned = self.known.get(key) or self._trace(key, structure, kinds)
+        if instead:
+            return instead(program, leaves)
+        self.latest = program
         return trees.unflatten(returned, iter(_run(program, leaves, lazy, has_tensors)))
 
     def _inlined(self, structure: trees.Structure, leaves: Sequence[Any]) -> Any:
