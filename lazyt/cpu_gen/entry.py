@@ -10,16 +10,17 @@ import numpy as np
 from lazyt.cpu_gen import jit, threads
 from lazyt.cpu_gen.builder import Module, Register, constant
 from lazyt.fusion.backends import Call, Runner
+from lazyt.interchange import span_of
 
 # Words after the object header, as NumPy's C API lays out an array and a dtype.
-_DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS, _DTYPE_CODE = 0, 1, 2, 5, 6, 1
+_DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _DTYPE_CODE = 0, 1, 2, 3, 5, 6, 1
 _HEADER = object.__basicsize__
-_CONTIGUOUS_AND_ALIGNED = 0x101
+_CONTIGUOUS, _ALIGNED = 0x1, 0x100
 _FAST_CALL = 0x80  # Python's flag for a builtin that takes its arguments as a C array
 
 # The table has these words, then the fields of each argument, then the addresses that the program gets.
 _WORDS = ("program", "ask", "arguments", "results", "always_finishes", "ndarray", "none")
-_FIELDS = ("code", "ndim", "shape", "nbytes", "is_updated", "compared_bytes", "value", "last_address")
+_FIELDS = ("code", "ndim", "flags", "layout", "low", "high", "is_updated", "compared_bytes", "value", "last_address")
 # The builtin's `self` is a tuple of these, then of a maker for each result, then of whatever must stay alive.
 _TABLE, _THREADS, _FINISH, _MAKERS = range(4)
 
@@ -41,15 +42,16 @@ def runner(
 
     A status other than 0 goes to `finish`, with the results.
     """
-    shapes = [np.array(array.shape, np.int64) for array in call.arrays]
+    layouts = [np.array([array.shape, array.strides], np.int64) for array in call.arrays]
     words = [program, ask, len(call.arrays), len(makers), always_finishes, id(np.ndarray), id(None)]
-    for k, (array, shape) in enumerate(zip(call.arrays, shapes)):
+    for k, (array, layout) in enumerate(zip(call.arrays, layouts)):
         code = f"{array.dtype.kind}{array.dtype.char}{array.dtype.byteorder}".encode()
         value = array.tobytes() if k in call.scalars else b""
-        words += [_word(code), array.ndim, shape.ctypes.data, array.nbytes, k in call.updated]
-        words += [len(value), _word(value), 0]
+        span, flags = span_of(array), array.flags.num & (_CONTIGUOUS | _ALIGNED)
+        words += [_word(code), array.ndim, flags, layout.ctypes.data, span.start * array.itemsize]
+        words += [span.stop * array.itemsize, k in call.updated, len(value), _word(value), 0]
     words += [0] * (len(call.arrays) + len(makers)) + [array.ctypes.data for array in fixed]
-    state = np.array(words, np.int64), threads.available, finish, *makers, shapes, fixed
+    state = np.array(words, np.int64), threads.available, finish, *makers, layouts, fixed
     return _new_builtin(_method()[0].ctypes.data, state, None)
 
 
@@ -113,11 +115,13 @@ class _Entry:
         code = f.binary("and", small(self._member(array, _DTYPE, "ptr"), _DTYPE_CODE), 0xFFFFFF)
         self._refuse_unless(f.equal(code, self._field(k, "code")))
         self._refuse_unless(f.equal(ndim := small(array, _NDIM), self._field(k, "ndim")))
-        flags = f.binary("and", small(array, _FLAGS), _CONTIGUOUS_AND_ALIGNED)
-        self._refuse_unless(f.equal(flags, _CONTIGUOUS_AND_ALIGNED))
-        with f.loop(0, ndim) as axis:
-            shapes = self._member(array, _SHAPE, "ptr"), self._field(k, "shape", "ptr")
-            self._refuse_unless(f.equal(*(f.load(f.offset(shape, axis)) for shape in shapes)))
+        flags = f.binary("and", small(array, _FLAGS), _CONTIGUOUS | _ALIGNED)
+        self._refuse_unless(f.equal(flags, self._field(k, "flags")))
+        compared = {_SHAPE: (0, ndim), _STRIDES: (ndim, f.select(f.equal(flags, _ALIGNED), ndim, 0))}
+        for word, (start, count) in compared.items():
+            with f.loop(0, count) as axis:
+                expected = f.load(f.offset(self._field(k, "layout", "ptr"), f.add(start, axis)))
+                self._refuse_unless(f.equal(f.load(f.offset(self._member(array, word, "ptr"), axis)), expected))
         data = self._member(array, _DATA, "ptr")
         with f.when(f.less(0, nbytes := self._field(k, "compared_bytes"))):
             self._refuse_unless(has_same_bytes(data, self._place(k, "value"), nbytes))
@@ -129,7 +133,7 @@ class _Entry:
 
         def extent(k: Register) -> tuple[Register, Register]:
             start = f.load(f.offset(self.addresses, k))
-            return start, f.add(start, self._field(k, "nbytes"))
+            return f.add(start, self._field(k, "low")), f.add(start, self._field(k, "high"))
 
         with f.loop(0, self.count) as k:
             start, end = extent(k)

@@ -90,7 +90,7 @@ class StepWriter:
     def temporary(self, buffer: Buffer, copies: int, chosen: Register) -> Register:
         """Small ones go on the stack, from where LLVM can move them into registers."""
         f, layout = self.f, self.layout
-        count = buffer.count.substitute({symbol: Index.of(value) for symbol, value in layout.pinned.items()}).number
+        count = buffer.count.number_given(layout.pinned)
         if count is not None and count * ITEMSIZE[buffer.dtype] <= MOST_STACK_BYTES:
             self.on_stack.add(buffer)
             return f.allocate(stored_as(buffer.dtype), count=max(1, count))
@@ -198,6 +198,7 @@ class StepWriter:
             self.threads is not None,
             self.on_stack,
         )
+        name = layout.module.merged(function.f)
         arguments = [*map(self._pointer, kernel.buffers), *(self.index(symbol.index) for symbol in function.symbols)]
         if function.split:
             call_in_parallel(self.f, name, arguments, self.index(function.work // WORK_FOR_A_THREAD), self.threads)

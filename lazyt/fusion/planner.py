@@ -12,6 +12,7 @@ from lazyt.fusion.bundles import bundled
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, product
 from lazyt.fusion.kernel import Buffer, View
+from lazyt.fusion.layouts import strided_view
 from lazyt.fusion.residency import resident_loops
 from lazyt.fusion.schedule import Loop, Program, Provenance, Result, Target, all_steps
 from lazyt.fusion.shapes import Inference, Shape, Shapes
@@ -19,6 +20,7 @@ from lazyt.fusion.tailor import tailor
 from lazyt.loop import Body
 from lazyt.rewrite import defer_branches, finish, optimise
 from lazyt.rewrite.halves import in_float32
+from lazyt.rewrite.transposes import Order, in_memory_order, restored
 
 
 @dataclass
@@ -37,18 +39,27 @@ class Graph:
 def plan(
     graph: Graph,
     leaf_shapes: Mapping[Variable, Shape],
+    leaf_strides: Mapping[Variable, Shape],
     hints: Hints,
     value_of: Callable[[Variable], Index],
     target: Target,
 ) -> tuple[Program, list[Variable]]:
-    """The program, and the updated variables that change shape: their new values follow the outputs as results."""
+    """The program, and the updated variables that change shape: their new values follow the outputs as results.
+
+    The leaves that have strides are not contiguous.
+    """
     validation = Inference(hints, value_of, validating=True)
     Shapes(validation, dict(leaf_shapes)).infer(defer_branches(graph.outputs))
     same = _unified(validation.equalities, {size.atom for shape in leaf_shapes.values() for size in shape})
     leaves = {
         x: tuple(hints.known_if_tiny(size.substitute(same)) for size in shape) for x, shape in leaf_shapes.items()
     }
-    computed, inference = graph.optimised, Inference(hints, value_of)
+    views = {x: View.whole(Buffer(x.dtype, product(shape), x.name), shape) for x, shape in leaves.items()}
+    orders = {}
+    for x, strides in leaf_strides.items():
+        views[x], orders[x] = strided_view(x, leaves[x], strides, hints)
+    computed, result_orders = _in_memory_order(graph, orders)
+    inference = Inference(hints, value_of)
     reasons: dict[Body, str] = {}
     if any(node.op in (Op.LOOP, Op.LIBRARY, Op.IFELSE) for node in walk(computed)):
         survey = Inference(hints, value_of, surveying=True)
@@ -59,7 +70,6 @@ def plan(
     shapes = Shapes(inference, leaves)
     shapes.infer(computed)
 
-    views = {x: View.whole(Buffer(x.dtype, shapes.count(x), x.name), shapes[x]) for x in graph.leaves}
     program = Program(hints, [view.buffer for view in views.values()], Buffer("int64", ZERO, "errors"))
     outputs = computed[: len(computed) - len(graph.updated)]
     in_place, resized = [], []
@@ -69,9 +79,10 @@ def plan(
         else:
             resized.append(variable)
             outputs.append(value)
-    for node in outputs:
+    for k, node in enumerate(outputs):
         is_known = all(map(hints.knows, shapes[node]))
-        program.results.append(Result(Buffer(node.dtype, product(shapes[node]), node.name), shapes[node], is_known))
+        buffer = Buffer(node.dtype, shapes.count(node), node.name)
+        program.results.append(Result(buffer, shapes[node], is_known, result_orders.get(k)))
     pairs = list(zip(outputs, program.results))
     late = [(node, result) for node, result in pairs if not result.is_preallocated]
     copied = [(node, result.buffer) for node, result in pairs if result.is_preallocated] + in_place
@@ -85,6 +96,18 @@ def plan(
         if isinstance(step, Loop):
             step.reason = reasons.get(step.provenance.nodes[0].attr, "")
     return program, resized
+
+
+def _in_memory_order(graph: Graph, orders: Mapping[Variable, Order]) -> tuple[list[Variable], dict[int, Order]]:
+    """As in NumPy, the outputs of a call with a transposed argument may be transposed too."""
+
+    def is_turned(order: Order) -> bool:
+        return order != tuple(sorted(order))
+
+    turned = in_memory_order(graph.optimised, orders)
+    free = len(turned) - len(graph.updated) if any(map(is_turned, orders.values())) else 0
+    kept = {k: order for k, (_, order) in enumerate(turned[:free]) if is_turned(order)}
+    return [node if k in kept else restored(node, order) for k, (node, order) in enumerate(turned)], kept
 
 
 def _unified(equalities: Sequence[Index], sizes: set[Atom | None]) -> dict[Atom, Index]:

@@ -223,6 +223,7 @@ class Result:
     buffer: Buffer
     shape: tuple[Index, ...]
     is_preallocated: bool
+    order: tuple[int, ...] | None = None  # if it is stored transposed, the output's axis for each of its own
 
 
 @dataclass

@@ -18,7 +18,10 @@ def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order
 
     for node in walk(outputs):
         order = orders.get(node) or _order(node, [turned[x][1] for x in node.operands])
-        if node.op is Op.DIMSHUFFLE:
+        if node.op is Op.DIMSHUFFLE and (order, turned[node.operands[0]][1]) != (
+            _plain(node),
+            _plain(node.operands[0]),
+        ):
             new, own = turned[node.operands[0]]
             new = prim.dimshuffle(new, (None if node.attr[k] is None else own.index(node.attr[k]) for k in order))
         elif order == _plain(node):

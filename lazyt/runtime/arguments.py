@@ -32,9 +32,9 @@ class Expected:
         if kind in self.limits and self.limits[kind][0] <= value <= self.limits[kind][1]:
             value = np.array(value, self.dtype)
         elif kind is self.tensor_type and value.dtype is self.tensor_dtype and value.ndim == self.ndim:
-            return devices.to_backend(value, self.backend)
+            return devices.as_argument(value, self.backend)
         elif not (kind is np.ndarray and value.dtype is self.dtype and value.ndim == self.ndim and value.flags.carray):
-            return devices.to_backend(checked(value, self.kind, self.what, self.allow_downcast), self.backend)
+            return devices.as_argument(checked(value, self.kind, self.what, self.allow_downcast), self.backend)
         return value if self.backend.uses_numpy else devices.to_backend(value, self.backend)
 
 

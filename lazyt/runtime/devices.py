@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazyt.fusion.backends import Array, Backend
-from lazyt.interchange import to_numpy, to_torch
+from lazyt.fusion.hints import TINY
+from lazyt.interchange import span_of, strides_of, to_numpy, to_torch
 from lazyt.settings import config
 
 if TYPE_CHECKING:
@@ -60,10 +61,24 @@ def to_backend(data: Any, backend: Backend) -> Array:
     return to_numpy(tensor) if backend.uses_numpy else tensor
 
 
+def as_argument(data: Any, backend: Backend) -> Array:
+    """As `to_backend`, but not copying for the sake of strides that kernels read at full speed."""
+    strides = strides_of(data)
+    if strides is None or min(abs(stride) for stride, size in zip(strides, data.shape) if size > 1) > TINY:
+        return to_backend(data, backend)
+    if isinstance(data, np.ndarray):
+        is_plain = data.flags.aligned and data.dtype is np.dtype(data.dtype.name)
+        return data.view(type=np.ndarray) if is_plain and backend.uses_numpy else to_backend(data, backend)
+    if data.device != backend.device or data.is_neg() or data.data_ptr() % 16:
+        return to_backend(data, backend)
+    return to_numpy(data) if backend.uses_numpy else data.detach()
+
+
 def overlap(a: Array, b: Array) -> bool:
     if isinstance(a, np.ndarray):
         return np.may_share_memory(a, b)
-    return a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes
+    a_end, b_end = (x.data_ptr() + len(span_of(x)) * x.itemsize for x in (a, b))
+    return a.data_ptr() < b_end and b.data_ptr() < a_end
 
 
 def copy_of(array: Array) -> Array:

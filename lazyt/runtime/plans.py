@@ -2,18 +2,20 @@
 
 import functools
 import io
+import itertools
 import pickle
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from lazyt import cache
-from lazyt.expr import Variable
+from lazyt.expr import Op, Variable
 from lazyt.fusion.backends import Backend, Call, Executable, Runner
 from lazyt.fusion.hints import Guards, Hints
 from lazyt.fusion.index import ONE, Index, Symbol
 from lazyt.fusion.planner import Graph, plan
 from lazyt.fusion.schedule import Program, Target
 from lazyt.inspection.profile import Profile
+from lazyt.interchange import permuted, strides_of
 from lazyt.runtime.fingerprint import Fingerprint
 
 MOST_REMEMBERED_CALLS = 4096
@@ -23,10 +25,26 @@ class Sketch(NamedTuple):
     """As much of an argument as planning reads."""
 
     shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
     number: int
 
     def item(self) -> int:
         return self.number
+
+
+def _strides_of(array: Any) -> tuple[int, ...] | None:
+    return array.strides if type(array) is Sketch else strides_of(array)
+
+
+def _transposing(run: Runner, orders: Sequence[tuple[int, ...] | None]) -> Runner:
+    undoing = [order and [order.index(axis) for axis in range(len(order))] for order in orders]
+
+    def transposed(*arrays: Any) -> Any:
+        if (results := run(*arrays)) is None:
+            return None
+        return [permuted(result, axes) if axes else result for result, axes in zip(results, undoing)]
+
+    return transposed
 
 
 class Bound(NamedTuple):
@@ -43,6 +61,7 @@ class Plan(NamedTuple):
     scalars: list[int]
     executable: Executable
     resized: list[Variable]
+    orders: list[tuple[int, ...] | None]
     profiled: Program | None = None
 
 
@@ -52,8 +71,9 @@ class Plans:
         self._latest_key: tuple[Any, ...] | None = None
         self.shapes = {x: tuple(ONE if unit else Symbol("n").index for unit in x.broadcastable) for x in graph.leaves}
         self.scalars: dict[int, Symbol] = {}  # the arguments whose values some size depends on
-        self.plans: dict[Target, list[Plan]] = {}
+        self.plans: dict[Hashable, list[Plan]] = {}
         self.bound: dict[Hashable, Bound] = {}
+        self._strides = {x: tuple(Symbol("s").index for _ in range(x.ndim)) for x in graph.leaves if x.op is Op.INPUT}
         self._positions = {x: k for k, x in enumerate(graph.leaves)}
         self._scalar_symbols = {k: Symbol("k") for x, k in self._positions.items() if not x.ndim}
 
@@ -73,10 +93,13 @@ class Plans:
         return bound
 
     def _key(self, arrays: Sequence[Any], target: Target) -> tuple[Any, ...]:
-        return id(target), *[array.shape for array in arrays], *[int(arrays[k].item()) for k in self.scalars]
+        shapes, numbers = tuple([array.shape for array in arrays]), tuple([int(arrays[k].item()) for k in self.scalars])
+        return id(target), shapes, tuple(map(_strides_of, arrays[: len(self._strides)])), numbers
 
     def _runner(self, found: Plan, call: Call) -> Runner:
         run = found.executable.bind(call)
+        if any(found.orders):
+            run = _transposing(run, found.orders)
         if self.profile and found.profiled:
             return self.profile.watching(run, found.profiled, call.values, self.backend.target(), self.graph)
         return run
@@ -86,30 +109,38 @@ class Plans:
         """Stand-ins for the arrays of the latest call, which are not kept alive."""
         if self._latest_key is None:
             return None
-        end = 1 + len(self.graph.leaves)
-        numbers = dict(zip(self.scalars, self._latest_key[end:]))
-        return [Sketch(shape, numbers.get(k, 0)) for k, shape in enumerate(self._latest_key[1:end])]
+        _, shapes, strides, numbers = self._latest_key
+        scalars = dict(zip(self.scalars, numbers))
+        return [Sketch(*pair, scalars.get(k, 0)) for k, pair in enumerate(itertools.zip_longest(shapes, strides))]
 
     def _values(self, arrays: Sequence[Any]) -> dict[Symbol, int]:
         values = {symbol: int(arrays[k].item()) for k, symbol in self.scalars.items()}
         for shape, array in zip(self.shapes.values(), arrays):
             values.update((symbol, size) for index, size in zip(shape, array.shape) for symbol in index.symbols)
+        for symbols, array in zip(self._strides.values(), arrays):
+            values.update((index.symbols[0], stride) for index, stride in zip(symbols, _strides_of(array) or ()))
         return values
 
     def _plan_for(self, arrays: Sequence[Any], target: Target) -> Plan:
-        plans, values = self.plans.setdefault(target, []), self._values(arrays)
+        _, shapes, strides, _ = self._key(arrays, target)
+        plans, values = self.plans.setdefault((target, *map(bool, strides)), []), self._values(arrays)
         earlier = [known for known in plans if known.guards.hold(values)]
         if found := next((known for known in earlier if known.executable.serves(values)), None):
             return found
-        shapes = [tuple(array.shape) for array in arrays]
-        key = self._fingerprint.digest, self.backend.version(), target, shapes, len(plans)
+        key = self._fingerprint.digest, self.backend.version(), target, shapes, strides, len(plans)
         # A profile needs the kernels' bodies, which a stored plan lacks, and its timers must not reach other functions.
         if self.profile or (found := self._stored(key, arrays)) is None:
             program, resized = self.plan(arrays, target)
             if self.profile:
                 self.profile.instrument(program)
             executable = self.backend.compile(program, [known.executable for known in earlier])
-            found = Plan(program.hints.guards, list(self.scalars), executable, resized)
+            found = Plan(
+                program.hints.guards,
+                list(self.scalars),
+                executable,
+                resized,
+                [result.order for result in program.results],
+            )
             if self.profile:
                 found = found._replace(profiled=program)
             else:
@@ -126,7 +157,8 @@ class Plans:
             hints.values[symbol] = int(arrays[k].item())
             return symbol.index
 
-        return plan(self.graph, self.shapes, hints, value_of, target)
+        strided = {x: symbols for (x, symbols), array in zip(self._strides.items(), arrays) if _strides_of(array)}
+        return plan(self.graph, self.shapes, strided, hints, value_of, target)
 
     @functools.cached_property
     def _fingerprint(self) -> Fingerprint:
@@ -134,7 +166,7 @@ class Plans:
 
     def _own_parts(self) -> list[Any]:
         """What a stored plan refers to by number, since each process has its own."""
-        sizes = [size.atom for shape in self.shapes.values() for size in shape if size.atom]
+        sizes = [size.atom for shape in [*self.shapes.values(), *self._strides.values()] for size in shape if size.atom]
         return [self.backend, *self.graph.leaves, *self._fingerprint.arrays, *sizes, *self._scalar_symbols.values()]
 
     def _store(self, key: object, new: Plan) -> None:

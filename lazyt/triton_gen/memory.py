@@ -8,6 +8,7 @@ from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer
 from lazyt.fusion.schedule import Program
+from lazyt.interchange import span_of
 
 ALIGNMENT = 256  # bytes, which cuBLAS's quickest kernels want
 
@@ -45,7 +46,7 @@ class Memory(dict[Buffer, torch.Tensor]):
 
     def __missing__(self, buffer: Buffer) -> torch.Tensor:
         if buffer in self.whole:
-            self[buffer] = self.whole[buffer].view(-1)
+            self[buffer] = self.whole[buffer].as_strided([len(span_of(self.whole[buffer]))], [1])
         else:
             self[buffer] = self.arena[self.layout.spans.get(buffer, slice(0))].view(getattr(torch, buffer.dtype))
         return self[buffer]
