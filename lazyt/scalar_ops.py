@@ -238,7 +238,11 @@ OPS: dict[str, ScalarOp] = {
     "arctanh": _library(np.arctanh, "atanh", lambda g, z, x: (g / ((1 - x) * (1 + x)),)),
     "erf": _library(np.vectorize(math.erf, [float]), "erf", lambda g, z, x: (g * _gaussian(x),)),
     "erfc": _library(np.vectorize(math.erfc, [float]), "erfc", lambda g, z, x: (-g * _gaussian(x),)),
-    "fmod": _library(np.fmod, "fmod", lambda g, z, x, y: (g, -g * apply("rint", (x - z) / y))),
+    "fmod": ScalarOp(np.fmod, Typing.NUMERIC, lambda g, z, x, y: (g, -g * apply("rint", (x - z) / y)), 20, "fmod"),
+    "copysign": ScalarOp(
+        np.copysign, Typing.FLOAT, lambda g, z, x, y: (g * apply("sign", x) * apply("sign", z), None), 3
+    ),
+    "nextafter": ScalarOp(np.nextafter, Typing.FLOAT, lambda g, z, x, y: (g, None), 8),
     "gammaln": _library(
         functools.partial(_from_torch, "gammaln"), "lgamma", lambda g, z, x: (g * apply("psi", x),), 150
     ),

@@ -70,6 +70,23 @@ def _logaddexp(x: Value, y: Value) -> Value:
     return compute("maximum", x, y) + compute("log1p", compute("exp", -gap))
 
 
+def _bits(x: Value) -> Value:
+    return make("bitcast", f"int{8 * ITEMSIZE[x.dtype]}", (x,))
+
+
+def _copysign(x: Value, y: Value) -> Value:
+    sign = const(-(2 ** (8 * ITEMSIZE[x.dtype] - 1)), _bits(x).dtype)
+    return make("bitcast", x.dtype, (_bits(x) ^ ((_bits(x) ^ _bits(y)) & sign),))
+
+
+def _nextafter(x: Value, y: Value) -> Value:
+    """Floats of one sign are in the order of their bits. A zero first takes the sign of `y`."""
+    bits = _bits(where(x.equals(0), _copysign(x, y), x))
+    is_inwards = ((x > 0) & (y < x)) | ((x < 0) & (x < y))
+    moved = make("bitcast", x.dtype, (where(is_inwards, bits - 1, bits + 1),))
+    return where((x < y) | (y < x), moved, where(x.equals(x), y, x))
+
+
 def _gammaln(x: Value) -> Value:
     """The libraries' float32 routines stray past 4 ulp."""
     return compute("gammaln", x.to("float64")).to(x.dtype)
@@ -137,6 +154,8 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
     "sigmoid": _sigmoid,
     "softplus": _softplus,
     "logaddexp": _logaddexp,
+    "copysign": _copysign,
+    "nextafter": _nextafter,
     "gammaln": _gammaln,
     "erfinv": special.erfinv,
     "remainder": _float_remainder,
@@ -149,6 +168,7 @@ _ON_INTEGERS: dict[str, Callable[..., Value]] = {
     "negative": lambda x: -x,
     "absolute": lambda x: where(x < 0, -x, x) if _is_signed(x) else x,
     "invert": lambda x: x ^ (-1 if _is_signed(x) else 256 ** ITEMSIZE[x.dtype] - 1),
+    "fmod": lambda x, y: compute("rem", x, _safe_divisor(y)),
     "remainder": _integer_remainder,
     "floor_divide": _integer_floor_divide,
     "power": _integer_power,

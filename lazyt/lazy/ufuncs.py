@@ -41,16 +41,9 @@ def symbolic_form(ufunc: np.ufunc) -> Callable[..., Variable]:
     def typed(*operands: Any) -> Variable:
         *working, result = ufunc.resolve_dtypes((*map(_dtype_for_numpy, operands), None))
         converted = [_as(x, dtype) if isinstance(x, Variable) else x for x, dtype in zip(operands, working)]
-        is_integer_fmod = ufunc is np.fmod and result.kind in "iu"
-        return _as((_integer_fmod if is_integer_fmod else function)(*converted), result)
+        return _as(function(*converted), result)
 
     return typed
-
-
-def _integer_fmod(x: Any, y: Any) -> Variable:
-    """`tensor.fmod` works in floats, which lose the low digits of large integers."""
-    rest = tensor.remainder(x, y)
-    return tensor.where((rest != 0) & (tensor.less(x, 0) ^ tensor.less(y, 0)), rest - y, rest)
 
 
 def _dtype_for_numpy(x: Any) -> Any:
