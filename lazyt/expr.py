@@ -197,7 +197,7 @@ class Variable:
 
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
-    dot, clip, round, astype, take = map(_method, ("dot", "clip", "round", "cast", "take"))
+    dot, clip, round, astype, take = map(_method, ("dot", "clip", "round", "astype", "take"))
     flatten, ravel, squeeze, swapaxes = map(_method, ("flatten", "ravel", "squeeze", "swapaxes"))
     cumsum, cumprod, sort, argsort = map(_method, ("cumsum", "cumprod", "sort", "argsort"))
     zeros_like, ones_like, copy = map(_method, ("zeros_like", "ones_like", "copy"))
@@ -258,8 +258,8 @@ class Variable:
             result = getattr(lazyt.tensor, name)(self, other)
         except TypeError:
             return NotImplemented
-        if isinstance(other, Variable):
-            result._truth = truth  # lets `variable in some_list` work
+        if isinstance(other, Variable) and isinstance(result, Variable):
+            vars(result)["_truth"] = truth  # lets `variable in some_list` work
         return result
 
     def __bool__(self) -> bool:
@@ -289,6 +289,10 @@ class Variable:
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{describe(self)} is symbolic: compile it with lazyt.function, or call its .eval()")
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """`lazyt.tensor`, so that code written for the Array API builds a graph."""
+        return lazyt.tensor.inspection.namespace(api_version)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return lazyt.lazy.dispatch.array_ufunc(ufunc, method, inputs, kwargs)
 
@@ -300,6 +304,33 @@ class Variable:
 
     def __repr__(self) -> str:
         return f"<{label(self)}: {self.type}>"
+
+
+class Handle(Variable):
+    """Stands for `node` wherever a variable is taken, and for the lazy `array` among data. See `lazy.formulas`."""
+
+    array: Any
+    is_written = False  # once it is, it counts as a lazy array
+
+    @property
+    def node(self) -> Variable:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        """A handle leaves its own slots empty."""
+        if name.startswith("_") or not hasattr(type(self.node), name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.node, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self.node if name == "name" else self, name, value)
+
+    # As a key it is its node, so `grad`, `givens` and `clone` find it in a graph.
+    def __hash__(self) -> int:
+        return hash(self.node)
+
+    def __eq__(self, other: object) -> Any:
+        return (not self.is_written and other is self.node) or super().__eq__(other)
 
 
 def label(node: Variable) -> str:

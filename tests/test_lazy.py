@@ -191,7 +191,7 @@ def test_in_place_operations_keep_the_dtype(cpu):
         ("np.sum(x, where=x > 0)", TypeError, "'where' for numpy.sum"),
         ("np.exp(x, where=x > 0)", TypeError, "'where' for the ufunc exp"),
         ("x.reshape(30, order='F')", TypeError, "'order' for numpy.reshape"),
-        ("np.take(x, [40], mode='wrap')", TypeError, "'mode' for numpy.take"),
+        ("np.copy(x, order='F')", TypeError, "'order' for numpy.copy"),
         ("x * 1j", TypeError, "complex128"),
     ],
 )

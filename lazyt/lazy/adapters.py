@@ -71,12 +71,6 @@ def _reshape(a: Any, shape: Any = None) -> Variable:
     return tensor.reshape(a, shape)
 
 
-def _take(a: Any, indices: Any, axis: int | None = None) -> Variable:
-    """NumPy takes bools here for 0 and 1, not for a mask."""
-    indices = tensor.as_tensor_variable(indices)
-    return tensor.take(a, tensor.cast(indices, "int64") if indices.dtype == "bool" else indices, axis)
-
-
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Variable:
     return tensor.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
@@ -115,18 +109,18 @@ ADAPTERS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.unique: _unique,
     np.concatenate: _concatenate,
     np.reshape: _reshape,
-    np.take: _take,
     np.clip: _clip,
     np.round: _round,
     np.around: _round,
     np.einsum: _einsum,
 }
 
-# Questions with a Python answer, which are not recorded.
+# Questions with a Python answer, and what else is not recorded as one operation.
 ANSWERED: dict[Callable[..., Any], Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.unstack: lambda x, axis=0: tensor.unstack(x, axis),
     np.result_type: _result_type,
     np.iscomplexobj: lambda x: False,
     np.allclose: _on_values(np.allclose),

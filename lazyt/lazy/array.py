@@ -12,7 +12,7 @@ import numpy as np
 
 import lazyt
 from lazyt import trees
-from lazyt.expr import Variable
+from lazyt.expr import Handle, Variable
 from lazyt.interchange import to_numpy
 from lazyt.lazy import tape
 from lazyt.lazy.kinds import FLOAT, INT
@@ -20,6 +20,7 @@ from lazyt.lazy.steps import operation_for, step_for
 from lazyt.lazy.tape import Entry
 from lazyt.lazy.ufuncs import symbolic_form
 from lazyt.runtime import devices
+from lazyt.tensor import inspection
 from lazyt.tensor.convert import is_torch_tensor
 
 
@@ -137,6 +138,21 @@ class LazyArray:
         return self.size * self.dtype.itemsize
 
     @property
+    def device(self) -> str:
+        return inspection.current_device()
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        """This array, as `device` can only be the one that `lazyt.config.device` selects."""
+        inspection.check_device(device)
+        if stream is not None:
+            raise ValueError("to_device takes no stream: lazyt runs on torch's current one")
+        return self
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """`lazyt.tensor`, the Array API namespace."""
+        return inspection.namespace(api_version)
+
+    @property
     def T(self) -> LazyArray:
         return self.transpose()
 
@@ -238,10 +254,12 @@ class LazyArray:
         view.setflags(write=False)
         return np.array(view, dtype, copy=copy)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
         if copy is False:
             raise BufferError("a lazy array is exported as a copy, since recorded operations may still read it")
-        return devices.copy_of(self.computed()).__dlpack__(**options)
+        return devices.copy_of(self.computed()).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.computed().__dlpack_device__()
@@ -259,6 +277,9 @@ class LazyArray:
 
     def __float__(self) -> float:
         return float(self.__array__())
+
+    def __complex__(self) -> complex:
+        return complex(self.__array__())
 
     def __int__(self) -> int:
         return int(self.__array__())
@@ -306,8 +327,8 @@ def entry_of(data: Any) -> Entry:
     if isinstance(data, LazyArray):
         return data.entry
     if isinstance(data, Variable):
-        return tape.copied(data.eval())
-    if isinstance(data, list | tuple) and any(isinstance(item, LazyArray) for item in data):
+        return data.array.entry if isinstance(data, Handle) else tape.copied(data.eval())
+    if isinstance(data, list | tuple) and any(isinstance(item, LazyArray | Handle) for item in data):
         return lazyt.lazy.record(lazyt.tensor.stack, [asarray(item) for item in data]).entry
     if hasattr(data, "__dlpack__") and not is_array(data):
         import torch

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum, auto
 from typing import Any
 
 import numpy as np
 
 from lazyt import trees
-from lazyt.expr import Variable
+from lazyt.expr import Handle, Variable
 from lazyt.lazy import tape
 from lazyt.lazy.array import LazyArray, asarray, entry_of, is_array, is_data
 from lazyt.lazy.kinds import BOOL, FLOAT, INT
@@ -18,8 +19,17 @@ from lazyt.lazy.tape import Entry
 # A number given for one of these parameters is a run-time argument. Any other, such as an axis, is compiled in.
 DATA_PARAMETERS = frozenset(
     {"x", "y", "x1", "x2", "a", "b", "v", "operands", "others", "condition", "indices"}
-    | {"min", "max", "a_min", "a_max", "fill_value"}
+    | {"min", "max", "a_min", "a_max", "fill_value", "prepend", "append"}
 )
+
+
+class Role(IntEnum):
+    """What an argument makes of a call's results. The highest among the arguments decides."""
+
+    OTHER = auto()
+    FORMULA = auto()
+    LAZY = auto()
+    SYMBOLIC = auto()
 
 
 def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -29,7 +39,9 @@ def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     of its results depend on values, it runs at once. With a symbolic argument, the results are symbolic.
     """
     if holds(Variable, (args, kwargs)):
-        return function(*args, **kwargs)
+        if role_of((args, kwargs)) is not Role.LAZY:
+            return function(*args, **kwargs)
+        args, kwargs = as_lazy((args, kwargs))
     names, rest = _parameter_names(function)
     args = tuple(_prepared(names[k] if k < len(names) else rest, value) for k, value in enumerate(args))
     leaves: list[Any] = []
@@ -58,13 +70,37 @@ def accepts_lazy(function: Callable[..., Any]) -> Callable[..., Any]:
     return either
 
 
+def _parts(tree: Any) -> Iterable[Any]:
+    if isinstance(tree, (tuple, list)):
+        return tree
+    if isinstance(tree, slice):
+        return tree.start, tree.stop, tree.step
+    return tree.values() if isinstance(tree, dict) else ()
+
+
 def holds(kind: type, tree: Any) -> bool:
     """Whether there is an instance of `kind` among nested arguments."""
-    if isinstance(tree, tuple | list):
-        return any(holds(kind, item) for item in tree)
-    if isinstance(tree, slice):
-        return holds(kind, (tree.start, tree.stop, tree.step))
-    return holds(kind, list(tree.values())) if isinstance(tree, dict) else isinstance(tree, kind)
+    return isinstance(tree, kind) or any(holds(kind, part) for part in _parts(tree))
+
+
+def role_of(tree: Any) -> Role:
+    """The highest role among nested arguments."""
+    if isinstance(tree, Handle):
+        return Role.LAZY if tree.is_written else Role.FORMULA
+    if isinstance(tree, Variable):
+        return Role.SYMBOLIC
+    return Role.LAZY if isinstance(tree, LazyArray) else max(map(role_of, _parts(tree)), default=Role.OTHER)
+
+
+def as_lazy(tree: Any) -> Any:
+    """Nested arguments with each formula as its lazy array."""
+    if not holds(Handle, tree):
+        return tree
+    return trees.mapped(
+        lambda x: x.array if isinstance(x, Handle) else x,
+        tree,
+        lambda x: not isinstance(x, tuple | list | dict | slice),
+    )
 
 
 @functools.lru_cache(1024)

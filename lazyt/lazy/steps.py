@@ -11,7 +11,8 @@ from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol
 from lazyt.fusion.shapes import Inference, Shapes
 from lazyt.lazy.kinds import Kind, kind_of
-from lazyt.tensor import cast, patternbroadcast
+from lazyt.tensor.elementwise import cast
+from lazyt.tensor.shaping import patternbroadcast
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ def step_for(operation: Operation, *kinds: Kind, shape: tuple[int, ...] | None =
     """Raises what the operation would for such operands. A caller that knows the result's `shape` has checked them."""
     operands = [kind.type(f"array of shape {kind.shape}") for kind in kinds]
     outputs, structure = operation.trace(operands)
-    shapes = [shape] if shape is not None else _shapes(outputs, dict(zip(operands, kinds)))
+    shapes = [shape] if shape is not None else shapes_of(outputs, dict(zip(operands, kinds)))
     if shapes is None:
         return Step(None, structure)
     types = tuple(kind.type for kind in kinds)
@@ -67,7 +68,8 @@ def step_for(operation: Operation, *kinds: Kind, shape: tuple[int, ...] | None =
     return Step([(_form_for(operation, types, k, kind.type), kind) for k, kind in enumerate(found)], structure)
 
 
-def _shapes(outputs: Sequence[Variable], kinds: dict[Variable, Kind]) -> list[Any] | None:
+def shapes_of(outputs: Sequence[Variable], kinds: dict[Variable, Kind]) -> list[Any] | None:
+    """Given the kinds of the placeholders. None if some shape depends on values."""
     inference = Inference(Hints({}), lambda _: Symbol("value", (ZERO, ONE)).index)
     shapes = Shapes(inference, {x: tuple(map(Index.of, kind.shape)) for x, kind in kinds.items()})
     shapes.infer(outputs)

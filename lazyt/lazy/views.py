@@ -13,7 +13,7 @@ from lazyt import tensor
 from lazyt.expr import Variable
 from lazyt.lazy import indexing
 from lazyt.lazy.array import LazyArray, asarray, is_data
-from lazyt.lazy.calls import holds, record
+from lazyt.lazy.calls import Role, as_lazy, record, role_of
 from lazyt.lazy.tape import Entry
 
 
@@ -68,7 +68,7 @@ def _address(array: Any) -> int:
 def _positions(layout: Variable, shape: Any) -> Variable:
     positions = layout[0]
     for axis, size in enumerate(shape):
-        positions = positions + layout[1 + axis] * prim.along(tensor.arange(size), axis, len(shape))
+        positions = positions + layout[1 + axis] * prim.along(tensor.creation.arange(size), axis, len(shape))
     return positions
 
 
@@ -84,10 +84,18 @@ def model_of(x: LazyArray) -> np.ndarray:
     return x.model if isinstance(x, View) else np.empty(x.shape, np.int8)
 
 
+def _is_single_bool(key: Any) -> bool:
+    """A mask with no axes, which adds an axis of size 1 or 0."""
+    return isinstance(key, LazyArray | np.ndarray) and key.dtype == bool and not key.ndim
+
+
 def get_item(x: LazyArray, key: Any) -> Any:
     """`x[key]`."""
-    if holds(Variable, key):
+    if (role := role_of(key)) is Role.SYMBOLIC:
         return tensor.subtensor(x, key)
+    key = key if role is Role.OTHER else as_lazy(key)
+    if _is_single_bool(key):
+        return x[None][asarray(key)[None]]
     selection = indexing.select(x.shape, key)
     entry = indexing.read(x.entry, selection)
     if selection.basic_key is None:
@@ -97,9 +105,13 @@ def get_item(x: LazyArray, key: Any) -> Any:
 
 def set_item(x: LazyArray, key: Any, value: Any) -> None:
     """`x[key] = value`."""
-    if holds(Variable, key) or isinstance(value, Variable):
+    if (role := role_of((key, value))) is Role.SYMBOLIC:
         raise TypeError("a lazy array holds only data: with symbolic variables use T.set_subtensor")
-    is_mask = isinstance(key, LazyArray | np.ndarray) and key.dtype == bool and key.ndim
+    key, value = (key, value) if role is Role.OTHER else as_lazy((key, value))
+    if _is_single_bool(key):
+        x[None][asarray(key)[None]] = value
+        return
+    is_mask = isinstance(key, LazyArray | np.ndarray) and key.dtype == bool
     if is_mask and is_data(value) and not getattr(value, "ndim", 0):
         x.assign(indexing.fill_where(x.entry, asarray(key), value))
         return

@@ -10,7 +10,7 @@ import numpy as np
 import lazyt
 from lazyt import dtypes
 from lazyt import primitives as prim
-from lazyt.expr import Variable, describe, is_tracing
+from lazyt.expr import Handle, Variable, describe, is_tracing
 from lazyt.interchange import to_numpy
 from lazyt.scalar_ops import Operand
 
@@ -53,9 +53,9 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
     """`x` itself if it is symbolic, a stack if it is a list with symbolic entries, and otherwise a constant."""
     if isinstance(x, Variable):
-        return _with_rank(x, ndim)
+        return _with_rank(x.node if isinstance(x, Handle) else x, ndim)
     if _holds_variables(x):
-        return _with_rank(lazyt.tensor.stack(x), ndim)
+        return _with_rank(lazyt.tensor.shaping.stack(x), ndim)
     return constant(x, name, ndim)
 
 
@@ -94,6 +94,7 @@ def agreed_size(own: Variable, other: Variable, kind: type[Exception], *parts: s
 
 def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
     """A size, a list of sizes or an integer vector, as one size for each axis."""
+    shape = shape.node if isinstance(shape, Handle) else shape
     if isinstance(shape, Variable) and shape.ndim == 1 and ndim is not None:
         shape = [shape[axis] for axis in range(ndim)]
     elif not (shape.ndim if hasattr(shape, "ndim") else isinstance(shape, list | tuple)):

@@ -5,9 +5,11 @@ from typing import Any
 from lazyt import dtypes
 from lazyt import primitives as prim
 from lazyt.expr import Variable, describe
+from lazyt.scalar_ops import promoted
 from lazyt.tensor.convert import as_size, as_tensor_variable, constant
-from lazyt.tensor.elementwise import cast, ceil, equal, maximum
-from lazyt.tensor.shaping import broadcast_to, shape
+from lazyt.tensor.elementwise import cast, ceil, equal, maximum, where
+from lazyt.tensor.inspection import check_device
+from lazyt.tensor.shaping import broadcast_arrays, broadcast_to, flatten, shape
 
 
 def alloc(value: Any, *shape: Any) -> Variable:
@@ -15,34 +17,69 @@ def alloc(value: Any, *shape: Any) -> Variable:
     return broadcast_to(value, shape)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Variable:
+    """An array with `fill_value` everywhere, by default of that value's dtype."""
+    check_device(device)
     value = as_tensor_variable(fill_value)
     return broadcast_to(cast(value, value.dtype if dtype is None else dtype), shape)
 
 
-def zeros(shape: Any, dtype: Any = None) -> Variable:
-    return broadcast_to(constant(0, dtype=dtypes.canonical(dtype)), shape)
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Variable:
+    """An array of zeros, by default floatX."""
+    return full(shape, constant(0, dtype=dtypes.canonical(dtype)), device=device)
 
 
-def ones(shape: Any, dtype: Any = None) -> Variable:
-    return broadcast_to(constant(1, dtype=dtypes.canonical(dtype)), shape)
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Variable:
+    """An array of ones, by default floatX."""
+    return full(shape, constant(1, dtype=dtypes.canonical(dtype)), device=device)
 
 
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Variable:
+    """`fill_value` in the shape of `x`, and by default its dtype."""
     x = as_tensor_variable(x)
-    return full(shape(x), fill_value, x.dtype if dtype is None else dtype)
+    return full(shape(x), fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(x: Any, dtype: Any = None) -> Variable:
-    return full_like(x, 0, dtype)
+def zeros_like(x: Any, dtype: Any = None, *, device: Any = None) -> Variable:
+    """Zeros in the shape of `x`, and by default its dtype."""
+    return full_like(x, 0, dtype, device=device)
 
 
-def ones_like(x: Any, dtype: Any = None) -> Variable:
-    return full_like(x, 1, dtype)
+def ones_like(x: Any, dtype: Any = None, *, device: Any = None) -> Variable:
+    """Ones in the shape of `x`, and by default its dtype."""
+    return full_like(x, 1, dtype, device=device)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
+empty, empty_like = zeros, zeros_like  # zeros cost nothing until they are stored
+
+
+def linspace(
+    start: Any, stop: Any, num: Any = 50, *, dtype: Any = None, device: Any = None, endpoint: bool = True
+) -> Variable:
+    """`num` evenly spaced values from `start` to `stop`, or without `endpoint` short of it."""
+    check_device(device)
+    bounds, count = [as_tensor_variable(bound) for bound in (start, stop)], as_size(num, "num")
+    if any(bound.ndim for bound in bounds):
+        raise TypeError("linspace takes scalars for start and stop")
+    first, last = (cast(bound, "float64") for bound in bounds)
+    places, steps = prim.iota(count), maximum(count - 1 if endpoint else count, 1)
+    values = where(equal(places, 0), first, first + places * ((last - first) / steps))
+    values = where(equal(places, steps), last, values)
+    floats = [bound for bound in bounds if bound.dtype in dtypes.FLOATS]
+    return cast(values, promoted(floats)[0] if dtype is None and floats else dtype)
+
+
+def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Variable, ...]:
+    """Each vector repeated over the grid of them all. With "xy" the first two axes are swapped; with "ij" not."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    axes = [1, 0, *range(2, len(arrays))] if indexing == "xy" and len(arrays) > 1 else range(len(arrays))
+    return broadcast_arrays(*(prim.along(flatten(x), axis, len(arrays)) for x, axis in zip(arrays, axes)))
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Variable:
     """start, start + step, ... short of stop. Integers give int64 that does not widen float32."""
+    check_device(device)
     if stop is None:
         start, stop = 0, start
     start, stop, step = bounds = [as_tensor_variable(bound) for bound in (start, stop, step)]
@@ -71,8 +108,9 @@ def nonzero_step(step: Variable) -> Variable:
     return step if prim.known_value(step) else prim.require(step, prim.fixed_size(1), abs(step), failure, ())
 
 
-def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None, *, device: Any = None) -> Variable:
     """An n by m matrix with ones on its kth diagonal."""
+    check_device(device)
     rows, columns = (prim.iota(as_size(extent, "a size of eye")) for extent in (n, n if m is None else m))
     return cast(equal(prim.along(rows, 0, 2) + k, columns), dtype)
 

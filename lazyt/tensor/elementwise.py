@@ -12,6 +12,139 @@ from lazyt import primitives as prim
 from lazyt.expr import Variable
 from lazyt.scalar_ops import apply, polygamma_name
 from lazyt.tensor.convert import as_operand, as_tensor_variable
+from lazyt.tensor.inspection import check_device
+
+# fmt: off
+__all__ = [
+    "abs",
+    "abs_",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "and_",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "asin",
+    "asinh",
+    "astype",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "cast",
+    "ceil",
+    "clip",
+    "conj",
+    "conjugate",
+    "copy",
+    "copysign",
+    "cos",
+    "cosh",
+    "deg2rad",
+    "digamma",
+    "divide",
+    "eq",
+    "equal",
+    "erf",
+    "erfc",
+    "erfinv",
+    "exp",
+    "exp2",
+    "expm1",
+    "fill",
+    "floor",
+    "floor_div",
+    "floor_divide",
+    "fmod",
+    "gammaln",
+    "ge",
+    "greater",
+    "greater_equal",
+    "gt",
+    "hypot",
+    "imag",
+    "int_div",
+    "inv",
+    "invert",
+    "iround",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "largest",
+    "le",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "lt",
+    "maximum",
+    "minimum",
+    "mod",
+    "mul",
+    "multiply",
+    "neg",
+    "negative",
+    "neq",
+    "nextafter",
+    "not_equal",
+    "or_",
+    "polygamma",
+    "positive",
+    "pow",
+    "power",
+    "psi",
+    "rad2deg",
+    "real",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "rint",
+    "round",
+    "second",
+    "sgn",
+    "sigmoid",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "smallest",
+    "softplus",
+    "sqr",
+    "sqrt",
+    "square",
+    "sub",
+    "subtract",
+    "switch",
+    "tan",
+    "tanh",
+    "true_div",
+    "true_divide",
+    "trunc",
+    "where",
+    "xor",
+]
+# fmt: on
 
 
 def _named(function: Callable[..., Variable], name: str) -> Callable[..., Variable]:
@@ -48,7 +181,7 @@ floor, ceil, trunc, rint = map(_unary, ["floor", "ceil", "trunc", "rint"])
 sqrt, sigmoid, softplus, erf, erfc = map(_unary, ["sqrt", "sigmoid", "softplus", "erf", "erfc"])
 erfinv, gammaln = map(_unary, ["erfinv", "gammaln"])
 psi = digamma = _unary("psi")
-logaddexp = _binary("logaddexp")
+logaddexp, copysign = map(_binary, ["logaddexp", "copysign"])
 exp, exp2, expm1 = map(_unary, ["exp", "exp2", "expm1"])
 log, log2, log10, log1p = map(_unary, ["log", "log2", "log10", "log1p"])
 sin, cos, tan, arcsin, arccos, arctan = map(_unary, ["sin", "cos", "tan", "arcsin", "arccos", "arctan"])
@@ -76,6 +209,12 @@ def cast(x: Any, dtype: Any) -> Variable:
     """`x` as `dtype`. A float that is NaN or outside an integer dtype's range gives an unspecified integer."""
     x, dtype = as_tensor_variable(x), dtypes.canonical(dtype)
     return x if x.type.element == (dtype, dtypes.Strength.STRONG) else prim.elementwise("cast", [x], dtype)
+
+
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Variable:
+    """`cast`. Without `copy`, a lazy array that has the dtype is returned as it is."""
+    check_device(device)
+    return cast(x, dtype)
 
 
 def where(condition: Any, x: Any, y: Any) -> Variable:
@@ -115,22 +254,27 @@ def copy(x: Any, name: str | None = None) -> Variable:
 
 
 def square(x: Any) -> Variable:
+    """`x` times itself."""
     return multiply(x := as_tensor_variable(x), x)
 
 
 def reciprocal(x: Any) -> Variable:
+    """1 / x."""
     return divide(1, x)
 
 
 def isnan(x: Any) -> Variable:
+    """Whether each element is NaN."""
     return not_equal(x := as_tensor_variable(x), x)
 
 
 def isinf(x: Any) -> Variable:
+    """Whether each element is an infinity."""
     return equal(absolute(x), math.inf)
 
 
 def isfinite(x: Any) -> Variable:
+    """Whether each element is neither NaN nor an infinity."""
     return less(absolute(x), math.inf)
 
 
@@ -152,11 +296,39 @@ def fill(model: Any, value: Any) -> Variable:
 
 
 def deg2rad(x: Any) -> Variable:
+    """Degrees as radians."""
     return multiply(x, math.pi / 180)
 
 
 def rad2deg(x: Any) -> Variable:
+    """Radians as degrees."""
     return multiply(x, 180 / math.pi)
 
 
-astype, switch, sqr, inv, positive, second = cast, where, square, reciprocal, copy, fill
+def signbit(x: Any) -> Variable:
+    """Whether the sign bit is set, as it is for -0.0."""
+    return less(copysign(1, x), 0)
+
+
+def nextafter(x1: Any, x2: Any) -> Variable:
+    """The float next to `x1` in the direction of `x2`."""
+    result = apply("nextafter", as_operand(x1), as_operand(x2))
+    if result.dtype in dtypes.HALVES:
+        raise TypeError(f"nextafter takes float32 or float64, as {result.dtype} is computed in float32")
+    return result
+
+
+def real(x: Any) -> Variable:
+    """The values of `x`, as lazyt has no complex dtypes."""
+    return copy(x)
+
+
+def imag(x: Any) -> Variable:
+    """Zeros, as lazyt has no complex dtypes."""
+    return prim.filled_like(as_tensor_variable(x), 0)
+
+
+conj = conjugate = real
+acos, asin, atan, atan2, acosh, asinh, atanh = arccos, arcsin, arctan, arctan2, arccosh, arcsinh, arctanh
+bitwise_invert, bitwise_left_shift, bitwise_right_shift = invert, left_shift, right_shift
+switch, sqr, inv, positive, second = where, square, reciprocal, copy, fill

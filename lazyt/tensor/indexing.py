@@ -11,8 +11,8 @@ from lazyt.expr import Op, Variable, describe, location
 from lazyt.scalar_ops import convert
 from lazyt.tensor.convert import agreed_size, as_size, as_tensor_variable
 from lazyt.tensor.creation import nonzero_step
-from lazyt.tensor.elementwise import maximum, minimum, where
-from lazyt.tensor.searching import in_range, nonzero
+from lazyt.tensor.elementwise import cast, maximum, minimum, where
+from lazyt.tensor.searching import in_range, integers, nonzero
 from lazyt.tensor.shaping import shape_padright, with_axis
 
 
@@ -55,7 +55,22 @@ def subtensor(x: Any, key: Any) -> Variable:
 def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
     """The entries at `indices` along `axis`. `mode` says what to do with one out of range: raise, wrap or clip."""
     x, axis = with_axis(x, axis)
+    indices = _as_index(indices)
+    indices = cast(indices, "int64") if indices.dtype == "bool" else indices  # 0 and 1, as in NumPy, not a mask
     return x[(slice(None),) * axis + (in_range(indices, prim.size(x, axis), mode),)]
+
+
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Variable:
+    """From each row of `x` along `axis`, the entries that the same row of `indices` numbers. Other axes broadcast."""
+    (x, axis), indices = with_axis(x, axis), integers(indices, "indices")
+    if indices.ndim != x.ndim:
+        raise ValueError(f"the indices need the {x.ndim} dimensions of {describe(x)}, but have {indices.ndim}")
+    rows = [prim.along(prim.iota(size), k, x.ndim) for k, size in enumerate(prim.sizes(x))]
+    return prim.identity(x[(*rows[:axis], indices, *rows[axis + 1 :])])
+
+
+def _as_index(entry: Any) -> Variable:
+    return as_tensor_variable(np.zeros(0, int) if isinstance(entry, list) and not entry else entry)
 
 
 def set_subtensor(x: Variable, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Variable:
@@ -78,7 +93,7 @@ def inc_subtensor(
 
 
 def _write(target: Variable, value: Any, combine: str) -> Variable:
-    if not isinstance(target, Subtensor):
+    if not isinstance(target := as_tensor_variable(target), Subtensor):
         raise TypeError("the first argument of set_subtensor or inc_subtensor must be an indexed variable, as in x[2:]")
     selection, update = target.selection, as_tensor_variable(value)
     base = selection.base
@@ -113,7 +128,7 @@ def _entries(x: Variable, key: tuple[Any, ...]) -> list[Any]:
         if entry is None or entry is Ellipsis or isinstance(entry, slice):
             entries.append(entry)
             continue
-        index = as_tensor_variable(np.zeros(0, int) if isinstance(entry, list) and not entry else entry)
+        index = _as_index(entry)
         if index.dtype == "bool" and not index.ndim:
             raise TypeError(f"{describe(x)} cannot be indexed by a boolean scalar: use T.where, or an integer")
         if index.dtype in dtypes.FLOATS:

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -14,11 +14,40 @@ from lazyt.dtypes import computed_in
 from lazyt.expr import Variable, describe, location
 from lazyt.library_calls import call, diagonal_offsets, identity_like
 from lazyt.scalar_ops import promoted
+from lazyt.tensor import diagonals
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, agreed_size, as_axes, as_size, as_tensor_variable
-from lazyt.tensor.shaping import expand_dims, moveaxis, product
+from lazyt.tensor.products import matmul, outer, tensordot, vecdot  # noqa: F401
+from lazyt.tensor.shaping import (
+    expand_dims,
+    matrix_transpose,  # noqa: F401
+    moveaxis,
+    product,
+    stack,
+)
 
 TAYLOR_TERMS = 14  # enough for float64 at a norm of 1/2
+
+
+class SlogdetResult(NamedTuple):
+    sign: Variable
+    logabsdet: Variable
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Variable
+    eigenvectors: Variable
+
+
+class SVDResult(NamedTuple):
+    U: Variable
+    S: Variable
+    Vh: Variable
+
+
+class QRResult(NamedTuple):
+    Q: Variable
+    R: Variable
 
 
 def _matrices(a: Any, operation: str, dtype: str | None = None) -> Variable:
@@ -94,6 +123,7 @@ def solve_triangular(
 
 
 def inv(a: Any, on_error: str = "raise") -> Variable:
+    """The inverse. With on_error="nan" a singular `a` gives NaN."""
     square = _square(a, "inv")
     return _solved("solve", square, identity_like(square), on_error, describe(as_tensor_variable(a)))
 
@@ -107,24 +137,24 @@ def cholesky(a: Any, lower: bool = True, upper: bool = False, on_error: str = "r
 
 
 def det(a: Any) -> Variable:
+    """The determinant."""
     return call("det", _square(a, "det"))[0]
 
 
-def slogdet(a: Any) -> tuple[Variable, Variable]:
+def slogdet(a: Any) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its size."""
-    sign, logarithm = call("slogdet", _square(a, "slogdet"))
-    return sign, logarithm
+    return SlogdetResult(*call("slogdet", _square(a, "slogdet")))
 
 
-def eigh(a: Any, UPLO: str = "L") -> tuple[Variable, Variable]:
+def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """Ascending eigenvalues, and eigenvectors in columns, from the lower ("L") or upper ("U") triangle."""
     if UPLO not in ("L", "U"):
         raise ValueError(f'UPLO must be "L" or "U", not {UPLO!r}')
-    values, vectors = call("eigh", _mirrored(_square(a, "eigh"), UPLO == "L"))
-    return values, vectors
+    return EighResult(*call("eigh", _mirrored(_square(a, "eigh"), UPLO == "L")))
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
+    """The eigenvalues that `eigh` gives."""
     return eigh(a, UPLO)[0]
 
 
@@ -132,7 +162,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     """U, the descending singular values, and V transposed; without `compute_uv`, only the values."""
     if not compute_uv:
         return call("singular_values", _matrices(a, "svd"))[0]
-    return tuple(call("full_svd" if full_matrices else "svd", _matrices(a, "svd")))
+    return SVDResult(*call("full_svd" if full_matrices else "svd", _matrices(a, "svd")))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -140,15 +170,52 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f'mode must be "reduced", "complete" or "r", not {mode!r}')
     q, r = call("full_qr" if mode == "complete" else "qr", _matrices(a, "qr"))
-    return r if mode == "r" else (q, r)
+    return r if mode == "r" else QRResult(q, r)
 
 
-def pinv(a: Any, rcond: float | None = None) -> Variable:
-    """The pseudo-inverse. Singular values up to `rcond` times the largest, by default rounding errors, count as 0."""
+def svdvals(a: Any) -> Variable:
+    """The singular values, descending."""
+    return svd(a, compute_uv=False)
+
+
+def _is_negligible(values: Variable, a: Variable, rtol: Any) -> Variable:
+    """Which singular `values` of `a` are at most `rtol` times the largest; by default, rounding errors."""
+    if rtol is None:
+        rtol = ew.maximum(*prim.sizes(a)[-2:]) * float(np.finfo(computed_in(a.dtype)).eps)
+    return values <= expand_dims(rtol, -1) * _vector_norm(values, math.inf, (values.ndim - 1,))
+
+
+def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
+    """How many singular values exceed `rtol` times the largest; by default, rounding errors."""
+    a = _matrices(a, "matrix_rank")
+    return (~_is_negligible(svdvals(a), a, rtol)).sum(-1)
+
+
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Variable, Variable, Variable, Variable]:
+    """The shortest x that minimises |a @ x - b|, the squared residuals, and the rank and singular values of `a`.
+
+    `a` is one matrix. As in NumPy, there are no residuals unless it has full rank and more rows than columns.
+    """
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        raise LinAlgError(f"lstsq takes a matrix and a vector or matrix, not {a.ndim} and {b.ndim} dimensions")
+    a = _matrices(a, "lstsq", dtypes.to_float(promoted([a, b]))[0])
+    x, rank, (rows, columns) = pinv(a, rcond) @ b, matrix_rank(a, rtol=rcond), prim.sizes(a)
+    residuals = ew.square(a @ x - b).sum(0).flatten()
+    has_residuals = ew.equal(rank, columns) & (rows > columns)
+    return x, residuals[: ew.where(has_residuals, prim.size(residuals, 0), 0)], rank, svdvals(a)
+
+
+def pinv(a: Any, rcond: Any = None, *, rtol: Any = None) -> Variable:
+    """The pseudo-inverse. Singular values up to `rtol` times the largest, by default rounding errors, count as 0.
+
+    `rcond` is the older name of `rtol`.
+    """
+    if rcond is not None and rtol is not None:
+        raise ValueError("rcond and rtol are two names for one number: give only one")
     a = _matrices(a, "pinv")
     u, values, vt = svd(a, full_matrices=False)
-    cutoff = ew.maximum(*prim.sizes(a)[-2:]) * float(np.finfo(computed_in(a.dtype)).eps) if rcond is None else rcond
-    scales = ew.where(values <= cutoff * _vector_norm(values, math.inf, (values.ndim - 1,)), 0, 1 / values)
+    scales = ew.where(_is_negligible(values, a, rtol if rcond is None else rcond), 0, 1 / values)
 
     def gradient(g: Variable, z: Variable, a: Variable) -> Variable:
         """Unlike that of the singular vectors, it is finite where singular values are equal."""
@@ -213,6 +280,41 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     else:
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes of {describe(x)}")
     return result if keepdims else prim.dimshuffle(result, prim.other_axes(x, axes))
+
+
+def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Variable:
+    """The norm of the elements along `axis`, by default all, as one vector."""
+    if isinstance(ord, str):
+        raise ValueError(f"there is no vector norm of order {ord!r}")
+    return entrywise_norm(x, ord, axis, keepdims)
+
+
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
+    """`norm` over the last two axes."""
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def diagonal(x: Any, *, offset: Any = 0) -> Variable:
+    """A diagonal of the last two axes."""
+    return diagonals.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Variable:
+    """The sum of a diagonal of the last two axes."""
+    return diagonal(x, offset=offset).sum(-1, dtype)
+
+
+def cross(x1: Any, x2: Any, *, axis: int = -1) -> Variable:
+    """The cross products of the vectors of length 3 along `axis`. Other axes broadcast."""
+
+    def components(x: Any) -> list[Variable]:
+        x = moveaxis(x, axis, -1)
+        *batch, length = prim.sizes(x)
+        length = agreed_size(length, prim.fixed_size(3), ValueError, "cross got vectors of length ", ", not ", "")
+        return [prim.broadcast(x, [*batch, length])[..., k] for k in range(3)]
+
+    a, b = components(x1), components(x2)
+    return stack([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)], axis=axis)
 
 
 def entrywise_norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:

@@ -42,7 +42,16 @@ def dot(a: Any, b: Any) -> Variable:
 
 
 def outer(a: Any, b: Any) -> Variable:
+    """The product of each element of `a` with each of `b`, as a matrix."""
     return expand_dims(flatten(a), 1) * flatten(b)
+
+
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Variable:
+    """The dot products of the vectors along `axis`. Other axes broadcast."""
+    a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
+    size = common_size((a, a.ndim - 1), (b, b.ndim - 1))
+    terms = prim.broadcast(a, [*prim.sizes(a)[:-1], size]) * b
+    return reductions.sum(terms, -1, terms.dtype)
 
 
 def common_size(first: tuple[Variable, int], second: tuple[Variable, int]) -> Variable:

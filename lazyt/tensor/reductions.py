@@ -83,15 +83,19 @@ def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, a
     return result if dtype is None else ew.cast(result, dtype)
 
 
-def var(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Variable:
-    """The sum of squared deviations from the mean, over the count less `ddof`."""
+def var(x: Any, axis: Axes = None, ddof: float = 0, keepdims: bool = False, *, correction: float = 0) -> Variable:
+    """The sum of squared deviations from the mean, over the count less `ddof`, whose other name is `correction`."""
+    if ddof and correction:
+        raise ValueError("ddof and correction are two names for one number: give only one")
+    ddof = ddof or correction
     x = _as_float(x)
     squares = sum(ew.square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
     return _divided(squares, ew.maximum(_count(x, axis) - ddof, 0) if ddof else _count(x, axis))
 
 
-def std(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Variable:
-    return ew.sqrt(var(x, axis, ddof, keepdims))
+def std(x: Any, axis: Axes = None, ddof: float = 0, keepdims: bool = False, *, correction: float = 0) -> Variable:
+    """The square root of `var`."""
+    return ew.sqrt(var(x, axis, ddof, keepdims, correction=correction))
 
 
 def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -128,11 +132,18 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: in
 
 
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Whether some element is not zero."""
     return _reduce(ew.cast(x, "bool"), "sum", axis, keepdims)
 
 
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Whether no element is zero."""
     return _reduce(ew.cast(x, "bool"), "prod", axis, keepdims)
+
+
+def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """How many elements are not zero."""
+    return sum(ew.cast(x, "bool"), axis, keepdims=keepdims)
 
 
 def _first_extreme(x: Any, combine: str, axis: Axes, keepdims: bool) -> Variable:
@@ -155,6 +166,7 @@ def argmin(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 
 def max_and_argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> list[Variable]:
+    """`max` and `argmax`, as a list."""
     return [max(x, axis, keepdims), argmax(x, axis, keepdims)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from lazyt import primitives as prim
 from lazyt.expr import Variable, location
 from lazyt.tensor import elementwise as ew
-from lazyt.tensor.convert import as_shape, as_size, as_tensor_variable
+from lazyt.tensor.convert import Axes, as_axis, as_shape, as_size, as_tensor_variable
 from lazyt.tensor.searching import as_vector, bisect, integers
 from lazyt.tensor.shaping import concatenate, expand_dims, product, with_axis
 
@@ -40,11 +40,15 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     return x.take(bisect(counts.cumsum(), prim.iota(as_size(counts.sum(), "a length")), "right"), axis)
 
 
-def roll(x: Any, shift: Any, axis: int | None = None) -> Variable:
-    """`x` moved `shift` places along `axis`, with what leaves one end coming in at the other."""
+def roll(x: Any, shift: Any, axis: Axes = None) -> Variable:
+    """`x` moved `shift` places along `axis`, with what leaves one end coming in at the other. Both may be tuples."""
     x = as_tensor_variable(x)
     if axis is None:
         return prim.reshape(roll(x.flatten(), shift, 0), prim.sizes(x))
-    x, axis = with_axis(x, axis)
-    length = prim.size(x, axis)
-    return x.take(prim.iota(length) - as_size(shift, "a shift") % length, axis)  # negative positions wrap
+    shifts, axes = (list(given) if isinstance(given, list | tuple) else [given] for given in (shift, axis))
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ValueError(f"roll got {len(shifts)} shifts for {len(axes)} axes")
+    for places, along in zip(shifts * len(axes), axes * len(shifts) if len(axes) == 1 else axes):
+        length = prim.size(x, along := as_axis(along, x))
+        x = x.take(prim.iota(length) - as_size(places, "a shift") % length, along)  # negative positions wrap
+    return x

@@ -176,12 +176,23 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
     return prim.scatter(prim.broadcast(prim.constant(0, amounts.dtype), [length]), amounts, [0], [places], "add")
 
 
-def unique(x: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
-    """The distinct elements in order; optionally their first places, which one each element is, and their counts."""
+def unique(
+    x: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """The distinct elements in order; optionally their first places, which one each element is, and their counts.
+
+    Without `equal_nan`, each NaN is distinct.
+    """
     x = flatten(x)
     order = x.argsort()
     ordered, places = x[order], prim.iota(prim.size(x, 0))
     is_first = _precedes(ordered[places - 1], ordered) | ew.equal(places, 0)
+    is_first = is_first if equal_nan else is_first | ew.isnan(ordered)
     starts = flatnonzero(is_first)
     results = [ordered[starts]]
     if return_index:

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lazyt import primitives as prim
 from lazyt.dtypes import Strength
 from lazyt.expr import Op, Variable, describe
@@ -74,9 +76,16 @@ def entries(x: Variable) -> Sequence[Variable]:
     return [x[k] for k in range(length)]
 
 
-def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
-    """The elements of `x` in another shape. One size may be -1; `ndim` is the length of a symbolic `newshape`."""
-    x, sizes = as_tensor_variable(x), as_shape(newshape, ndim)
+def reshape(
+    x: Any, shape: Any = None, ndim: int | None = None, *, copy: bool | None = None, newshape: Any = None
+) -> Variable:
+    """The elements of `x` in another shape. One size may be -1; `ndim` is the length of a symbolic `shape`.
+
+    `newshape` is Theano's name for `shape`. With `copy=False`, a lazy array gives a view.
+    """
+    if (shape is None) == (newshape is None):
+        raise TypeError("reshape takes one shape, as `shape` or as `newshape`")
+    x, sizes = as_tensor_variable(x), as_shape(newshape if shape is None else shape, ndim)
     numbers = [prim.known_value(extent) for extent in sizes]
     if numbers.count(-1) > 1 or any(number is not None and number < -1 for number in numbers):
         raise ValueError("a shape has at most one -1 and no other negative size")
@@ -101,6 +110,7 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Varia
 
 
 def ravel(x: Any) -> Variable:
+    """The elements of `x` as a vector."""
     return flatten(x)
 
 
@@ -131,12 +141,14 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Variable:
 
 
 def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
+    """`x` with two axes exchanged."""
     x = as_tensor_variable(x)
     first, second = as_axis(axis1, x), as_axis(axis2, x)
     return prim.dimshuffle(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
 def moveaxis(x: Any, source: Axes, destination: Axes) -> Variable:
+    """`x` with the axes `source` at the places `destination`, and the others in order."""
     x = as_tensor_variable(x)
     moved = dict(zip(as_axes(destination, x), as_axes(source, x), strict=True))
     rest = iter(prim.other_axes(x, list(moved.values())))
@@ -152,10 +164,12 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Variable:
 
 
 def shape_padleft(x: Any, n_ones: int = 1) -> Variable:
+    """`x` with leading axes of size 1."""
     return expand_dims(x, list(range(n_ones)))
 
 
 def shape_padright(x: Any, n_ones: int = 1) -> Variable:
+    """`x` with trailing axes of size 1."""
     return expand_dims(x, list(range(-n_ones, 0)))
 
 
@@ -198,6 +212,37 @@ def broadcast_to(x: Any, shape: Any) -> Variable:
     return prim.broadcast(x, sizes)
 
 
+def broadcast_arrays(*arrays: Any) -> tuple[Variable, ...]:
+    """Each array in the shape that they broadcast to together."""
+    variables = [as_tensor_variable(x) for x in arrays]
+    model = functools.reduce(functools.partial(apply, "equal"), variables, prim.constant(False, "bool"))
+    return tuple(prim.broadcast(x, prim.sizes(model)) for x in variables)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape that arrays of these shapes, which are tuples of integers, broadcast to."""
+    return np.broadcast_shapes(*shapes)
+
+
+def matrix_transpose(x: Any) -> Variable:
+    """`x` with its last two axes swapped."""
+    return swapaxes(x, -1, -2)
+
+
+def flip(x: Any, axis: Axes = None) -> Variable:
+    """`x` in reverse order along `axis`; by default along all."""
+    x = as_tensor_variable(x)
+    axes = as_axes(axis, x)
+    return prim.with_pattern(
+        x[tuple(slice(None, None, -1 if k in axes else None) for k in range(x.ndim))], x.broadcastable
+    )
+
+
+def unstack(x: Any, axis: int = 0) -> tuple[Variable, ...]:
+    """The slices of `x` along an axis whose size is known when the graph is built."""
+    return tuple(entries(moveaxis(x, axis, 0)))
+
+
 def _pieces(tensors: Any, operation: str) -> list[Variable]:
     if not isinstance(tensors, list | tuple) or not tensors:
         raise TypeError(f"{operation} takes a non-empty list of arrays, got {tensors!r:.80}")
@@ -224,6 +269,7 @@ def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
 
 
 def join(axis: int, *tensors: Any) -> Variable:
+    """`concatenate`, with the axis first."""
     return concatenate(tensors, axis)
 
 
