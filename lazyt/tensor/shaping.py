@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -243,10 +243,10 @@ def unstack(x: Any, axis: int = 0) -> tuple[Variable, ...]:
     return tuple(entries(moveaxis(x, axis, 0)))
 
 
-def _pieces(tensors: Any, operation: str) -> list[Variable]:
+def _pieces(tensors: Any, operation: str, prepare: Callable[[Any], Variable] = as_tensor_variable) -> list[Variable]:
     if not isinstance(tensors, list | tuple) or not tensors:
         raise TypeError(f"{operation} takes a non-empty list of arrays, got {tensors!r:.80}")
-    pieces = [as_tensor_variable(x) for x in tensors]
+    pieces = [prepare(x) for x in tensors]
     for piece in pieces:
         if piece.ndim != pieces[0].ndim:
             raise TypeError(
@@ -257,11 +257,9 @@ def _pieces(tensors: Any, operation: str) -> list[Variable]:
 
 
 def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
-    """Join arrays along an axis that they have."""
-    pieces = _pieces(tensor_list, "concatenate")
-    if axis is None:
-        pieces, axis = [flatten(piece) for piece in pieces], 0
-    axis = as_axis(axis, pieces[0])
+    """Join arrays along an axis that they have, or with None all their elements."""
+    pieces = _pieces(tensor_list, "concatenate", flatten if axis is None else as_tensor_variable)
+    axis = as_axis(0 if axis is None else axis, pieces[0])
     element: tuple[str, Strength] = promoted(pieces)
     if len(pieces) == 1:
         return prim.identity(pieces[0])
