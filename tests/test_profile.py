@@ -34,7 +34,7 @@ def test_the_disk_cache_keeps_profiled_and_plain_functions_apart(cpu):
     for profile in False, True, True, False:
         (f := sorted_product(profile=profile))(np.eye(6, dtype="float32"))
         assert f.profile.rows[0].launches == 1 if profile else f.profile is None
-        (plan,) = f._plans.plans[f._backend.target()]
+        ((plan,),) = f._plans.plans.values()
         assert ("clock_gettime" in plan.executable.image.imports) == profile
 
 

@@ -160,7 +160,7 @@ def check_rewrites(program):
     smooth = _Smooth(program)
     outputs = [*smooth.outputs(smooth.inputs), *smooth.gradients(smooth.inputs)]
     unplanned = mock.patch.multiple("lazyt.fusion.planner", tailor=lambda nodes, *_: nodes, finish=defer_branches)
-    with mock.patch("lazyt.runtime.assemble.optimise", list), unplanned:
+    with mock.patch("lazyt.fusion.planner.optimise", list), unplanned:
         expected = smooth.evaluate(outputs)
     _assert_close(smooth.evaluate(outputs), expected)
     return True
