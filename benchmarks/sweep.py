@@ -7,6 +7,7 @@ import argparse
 import functools
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,13 +18,14 @@ import lazyt
 import lazyt.tensor as T
 from benchmarks import machine, table
 from benchmarks.measure import median_seconds
-from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.dtypes import FLOATS, ITEMSIZE, canonical
 from lazyt.interchange import to_numpy, to_torch
 
 ALLOWANCE = 3e-6  # seconds
+SETTLE = 0.15  # seconds, for which the threads of NumPy's BLAS spin after a product
 SIZES = [10**power for power in range(1, 9)]
 WIDE_SIZES = [10**2, 10**4, 10**6]  # at which every dtype is timed
-MOST_SIZE = {"matmul": 10**7, "sort": 10**7, "argsort": 10**7}
+MOST_SIZE = {"matmul": 10**7, "sort": 10**7, "argsort": 10**6}
 MOST_INTEGER_PRODUCT = 10**4
 
 
@@ -82,7 +84,7 @@ LAYOUTS: dict[str, tuple[Callable[[int], tuple[int, ...]], Callable[..., np.ndar
 
 
 def operands(case: Case, layout: str, size: int, dtype: str) -> list[np.ndarray]:
-    rng, (shape_for, view) = np.random.default_rng(0), LAYOUTS[layout]
+    dtype, rng, (shape_for, view) = canonical(dtype), np.random.default_rng(0), LAYOUTS[layout]
     shape = shape_for(size)
 
     def fill(whole: tuple[int, ...]) -> np.ndarray:
@@ -108,8 +110,9 @@ def points(names: list[str], layouts: list[str], sizes: list[int], dtypes: list[
                 yield name, layout, size, dtype
 
 
-def times(case: Case, arrays: list[np.ndarray], device: str, duration: float) -> list[float]:
+def times(name: str, arrays: list[np.ndarray], device: str, duration: float) -> list[float]:
     """For lazyt, NumPy and torch. A peer that lacks the operation, or the device, takes for ever."""
+    case = CASES[name]
     inputs = [T.TensorType(array.dtype, (False,) * array.ndim)() for array in arrays]
     f, tensors = lazyt.function(inputs, case.formula(T, *inputs)), [to_torch(x).to(device) for x in arrays]
     ours = functools.partial(f, *(arrays if device == "cpu" else tensors))
@@ -124,6 +127,7 @@ def times(case: Case, arrays: list[np.ndarray], device: str, duration: float) ->
     on_numpy = functools.partial(case.formula, np, *arrays)
 
     def seconds(call: Callable[[], object]) -> float:
+        time.sleep(SETTLE if name in ("matmul", "matvec") and arrays[0].size > 5000 else 0)
         try:
             call()
         except (NotImplementedError, RuntimeError):
@@ -151,7 +155,7 @@ def main(argv: list[str] | None = None) -> int:
     table.print_header(machine.describe(args.device), *columns)
     ratios = []
     for name, layout, size, dtype in points(args.names, args.layouts, args.sizes, args.dtypes):
-        ours, *peers = found = times(CASES[name], operands(CASES[name], layout, size, dtype), args.device, args.seconds)
+        ours, *peers = found = times(name, operands(CASES[name], layout, size, dtype), args.device, args.seconds)
         ratios.append((min(peers) + ALLOWANCE) / ours)
         if ratios[-1] < args.below:
             table.print_row(name, layout, f"{size:,}", dtype, *(f"{t * 1e6:,.1f}" for t in found), f"{ratios[-1]:.2f}")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
-import ml_dtypes  # noqa: F401  # gives NumPy its bfloat16
 import numpy as np
 
 from lazyt.settings import config
@@ -12,7 +11,7 @@ from lazyt.settings import config
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 HALVES = ("float16", "bfloat16")  # for storage: arithmetic on them is done in float32
 FLOATS = (*HALVES, "float32", "float64")
-ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS)}
+ITEMSIZE = {name: 2 if name in HALVES else np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS)}
 
 
 class Strength(Enum):
@@ -30,6 +29,8 @@ def canonical(dtype: Any) -> str:
     """The name of a dtype given in any of NumPy's ways, or as "floatX" or None."""
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
         return config.floatX
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  # gives NumPy the dtype, and is slow to import
     name = np.dtype(dtype).name
     if name not in ITEMSIZE:
         raise TypeError(f"lazyt has no dtype {name}; it has {', '.join(ITEMSIZE)}")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import ml_dtypes
 import numpy as np
+
+from lazyt.dtypes import canonical
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,7 +19,7 @@ def to_numpy(array: np.ndarray | Tensor) -> np.ndarray:
     import torch
 
     if array.dtype is torch.bfloat16:  # neither library knows the other's
-        return array.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        return array.detach().view(torch.int16).numpy(force=True).view(canonical("bfloat16"))
     return array.numpy(force=True)
 
 
@@ -27,7 +28,7 @@ def to_torch(array: np.ndarray | Tensor) -> Tensor:
         return array
     import torch
 
-    if array.dtype.type is ml_dtypes.bfloat16:
+    if array.dtype.kind == "V":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -12,18 +12,26 @@ import numpy as np
 import torch
 from torch import Tensor, linalg
 
-from lazyt.interchange import to_torch
-from lazyt.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, Sliding, margin, other_convolutions
+from lazyt import sorting
+from lazyt.interchange import to_numpy, to_torch
+from lazyt.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, SORTS, Sliding, margin, other_convolutions
 from lazyt.primitives import Call
 
 
-def run(call: Call, out: Tensor, *arrays: Tensor) -> None:
+def run(call: Call, *memory: Tensor | np.ndarray) -> None:
+    """The first array takes the result."""
+    if call.name in SORTS and not call.python and not getattr(memory[0], "is_cuda", False):
+        getattr(sorting, call.name)(*map(to_numpy, memory))
+        return
+    out, *arrays = map(to_torch, memory)
     if call.python is not None:
         out.copy_(to_torch(call.python.run(tuple(out.shape), arrays)))
     elif call.name in CONVOLUTIONS:
         (sliding,) = call.options
         assert isinstance(sliding, Sliding)
         _convolve(call.name, {call.name: out, **dict(zip(other_convolutions(call.name), arrays))}, sliding)
+    elif call.name in ("cumsum", "cumprod"):
+        getattr(torch, call.name)(*arrays, -1, out=out)
     elif out.numel():
         out.copy_(_ROUTINES[call.name](*arrays, *call.options))
 
@@ -95,14 +103,6 @@ def _cholesky(a: Tensor) -> Tensor:
     return _unless(info != 0, factor)
 
 
-def _sort(x: Tensor) -> Tensor:
-    return x.sort().values if x.is_cuda else torch.from_numpy(np.sort(x.numpy()))
-
-
-def _argsort(x: Tensor) -> Tensor:
-    return x.argsort(stable=True) if x.is_cuda else torch.from_numpy(np.argsort(x.numpy(), kind="stable"))
-
-
 _ROUTINES: dict[str, Callable[..., Tensor]] = {
     "solve": _solve,
     "solve_lower": lambda a, b: _solve_triangular(a, b, upper=False),
@@ -116,6 +116,6 @@ _ROUTINES: dict[str, Callable[..., Tensor]] = {
     "singular_values": _of_finite(lambda a: (linalg.svdvals(a),)),
     "qr": lambda a: _joined(a, linalg.qr(a)),
     "full_qr": lambda a: _joined(a, linalg.qr(a, "complete")),
-    "sort": _sort,
-    "argsort": _argsort,
+    "sort": lambda x: x.sort().values,
+    "argsort": lambda x: x.argsort(stable=True),
 }

@@ -156,3 +156,26 @@ def test_an_optimiser_step_is_one_launch(device):
     f(0.25)
     assert_all_close([x.get_value() for x in weights + speeds], [w - 0.25 for w in starts] + [0.5 + w for w in starts])
     assert f.explain(0.25, target="sm_90").launches == 1
+
+
+@pytest.mark.parametrize("shape", [(301, 523), (40_001, 3)])
+def test_large_arrays_in_blocks(device, shape):
+    def outputs(x):
+        return [x.T * 2, x.max(0), x.argmin(1), x[0] @ x.T, x[:, 0] @ x, x.T @ x[:, 1], x.cumsum(1), (x + 1).T.sum(1)]
+
+    x, rows, data = T.dmatrix("x"), T.lvector("rows"), normal(*shape, dtype="float64")
+    picks, added = np.random.default_rng(0).integers(0, 9, len(data)), data.copy()
+    np.add.at(added, picks, data)
+    f = lazyt.function([x, rows], [*outputs(x), T.inc_subtensor(x[rows], x)])
+    assert_all_close(f(data, picks), [*outputs(data), added], atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "uint64", "bool"])
+def test_sorting_is_stable_at_every_size(device, dtype):
+    x = T.matrix(dtype=dtype)
+    f = lazyt.function([x], [T.argsort(x), T.sort(x)])
+    special = [np.nan, -np.nan, np.inf, -np.inf, -0.0] if dtype.startswith("f") else []
+    for shape in [(50, 3), (1, 60), (3, 200), (3, 2000)]:
+        data = np.random.default_rng(0).choice(np.array([*special, 0, 1, -2, 2**30]).astype(dtype), shape)
+        order, values = f(data)
+        assert np.array_equal(order, data.argsort(kind="stable")) and np.array_equal(values, np.sort(data), True)

@@ -1,5 +1,6 @@
 """float16 and bfloat16 are stored as such and computed in float32."""
 
+import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
 import torch

@@ -44,8 +44,7 @@ def _influences(node: Variable) -> Sequence[Variable]:
 
 
 def _total(x: Variable, axes: Sequence[int], combine: str = "sum") -> Variable:
-    accumulator = "bool" if x.dtype == "bool" else "float64"
-    return prim.reduce(x, prim.Reduction(combine, tuple(axes), accumulator), x.dtype) if axes else x
+    return prim.reduce(x, prim.Reduction(combine, tuple(axes), x.dtype), x.dtype) if axes else x
 
 
 def fit(cotangent: Variable, operand: Variable) -> Variable:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -14,22 +15,21 @@ from lazyt.cpu_gen import entry, jit, matmul, threads
 from lazyt.cpu_gen.driver import render
 from lazyt.cpu_gen.memory import LEAST_RECYCLED_BYTES, aligned, recycled
 from lazyt.cpu_gen.steps import INDEX_ERROR, PYTHON_ERROR, Layout
-from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel
 from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
-from lazyt.interchange import to_torch
 
 TARGET = Target(
     least_parallel=8,
-    column_run=32,
-    column_runs=8,
+    column_run=(32, 256),
+    column_runs=16 * threads.CORES,
     scatters_in_parallel=False,
     workers=threads.CORES,
     panel_bytes=matmul.panel_bytes(),
 )
 
+_ALL_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1))  # NumPy would take address 0 for no memory
 _Ask = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -89,12 +89,12 @@ class _Workspace:
 
 
 def _call_library(step: Library, words: list[int]) -> None:
-    sizes, tensors = iter(words[len(step.buffers) :]), []
-    for buffer, address, shape in zip(step.buffers, words, step.shapes):
-        numbers = [next(sizes) for _ in shape]
-        memory = (ctypes.c_char * (math.prod(numbers) * ITEMSIZE[buffer.dtype])).from_address(address)
-        tensors.append(to_torch(np.ndarray(numbers, buffer.dtype, memoryview(memory))))
-    routines.run(step.call, *tensors)
+    sizes = iter(words[len(step.buffers) :])
+    arrays = [
+        np.ndarray(tuple(itertools.islice(sizes, len(shape))), buffer.dtype, _ALL_MEMORY, max(address - 1, 0))
+        for buffer, address, shape in zip(step.buffers, words, step.shapes)
+    ]
+    routines.run(step.call, *arrays)
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:

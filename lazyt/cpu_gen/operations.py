@@ -68,9 +68,7 @@ def operation(f: Function, op: str, dtype: str, operands: Sequence[Register]) ->
 def _rarely(f: Function, op: str, is_needed: Register, x: Register, otherwise: Register) -> Register:
     """where(is_needed, op(x), otherwise), which calls the library only for a vector with a lane that needs it."""
     slot = f.variable(otherwise)
-    mask = f.emit(f"bitcast {is_needed} to i{x.lanes}", "bool")
-    is_any = f.emit(f"icmp ne i{x.lanes} {mask.name}, 0", "bool")
-    with f.when(f.call("llvm.expect.i1", [is_any, constant(False, "bool")], "bool")):
+    with f.when(f.call("llvm.expect.i1", [any_lane(f, is_needed), constant(False, "bool")], "bool")):
         f.store(f.select(is_needed, operation(f, op, x.dtype, [x]), otherwise), slot)
     return f.load(slot, x.dtype, x.lanes)
 
@@ -111,6 +109,11 @@ def _library_call(f: Function, name: str, operands: Sequence[Register]) -> Regis
     while len(parts) > 1:
         parts = [f.shuffle(a, range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
     return parts[0] if parts[0].lanes == lanes else f.shuffle(parts[0], range(lanes))
+
+
+def any_lane(f: Function, condition: Register) -> Register:
+    mask = f.emit(f"bitcast {condition} to i{condition.lanes}", "bool")
+    return f.emit(f"icmp ne i{condition.lanes} {mask.name}, 0", "bool")
 
 
 def across_lanes(f: Function, combine: str, x: Register) -> Register:

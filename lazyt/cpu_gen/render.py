@@ -2,11 +2,12 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 
 from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
-from lazyt.cpu_gen.operations import across_lanes, cast, operation, polynomial
+from lazyt.cpu_gen.operations import across_lanes, any_lane, cast, operation, polynomial
 from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
@@ -140,13 +141,10 @@ class KernelFunction:
     def _store(self, store: Store) -> None:
         f, lanes = self.f, self.lanes
         value, own_mask = self.known[store.value], None if store.mask is TRUE else self.known[store.mask]
-        if store.sums:
-            so_far = f.select(
-                f.less(0, self.known[store.axes[0]]),
-                self._load(store.buffer, store.offset, None),
-                constant(0, value.dtype),
-            )
-            value = operation(f, "add", value.dtype, [so_far, value])
+        if store.folds:
+            start, is_later = self._value(neutral(store.folds, value.dtype)), f.less(0, self.known[store.axes[0]])
+            so_far = f.select(is_later, self._load(store.buffer, store.offset, None), start)
+            value = operation(f, store.folds, value.dtype, [value, so_far])
         if store.combine:
             value = operation(f, store.combine, value.dtype, [self._load(store.buffer, store.offset, own_mask), value])
         value, mask = f.widened(cast(f, value, stored_as(value.dtype)), lanes), self._in_range(own_mask, lanes)
@@ -158,7 +156,7 @@ class KernelFunction:
         elif own_mask is None or mask is None:
             f.store(value, pointer, mask)
         else:
-            with f.when(across_lanes(f, "bitwise_or", mask)):
+            with f.when(any_lane(f, mask)):
                 f.store(value, pointer, mask if lanes > 1 else None)
 
     def _pass(self, loop: Pass) -> None:
@@ -271,8 +269,24 @@ class KernelFunction:
                 new = operation(f, "multiply_add", term.dtype, [*(self.known[x] for x in term.operands), old])
             else:
                 new = operation(f, combine, reduction.dtype, [self.known[term], old])
-            f.store(f.select(self.tail, new, old) if is_vector and self.tail else new, slot)
+            with (
+                f.when(any_lane(f, self.known[term.operands[0]]))
+                if _is_search(reduction) and term.operands[0] in self.known
+                else nullcontext()
+            ):
+                f.store(f.select(self.tail, new, old) if is_vector and self.tail else new, slot)
         self.known = self.known.parents
+
+
+def _is_search(reduction: Value) -> bool:
+    """For the first place where a condition holds, as in argmax. Most steps find none, and skip the wide integers."""
+    (term,), (combine, _) = reduction.operands, reduction.attr
+    return (
+        term.op == "where"
+        and term.dtype == "int64"
+        and term.operands[2] is neutral(combine, term.dtype)
+        and combine == "minimum"
+    )
 
 
 def _work(statements: Sequence[Statement]) -> Index:

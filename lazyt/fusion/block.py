@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable, operation
 from lazyt.fusion import buffers
+from lazyt.fusion.blocking import in_runs
 from lazyt.fusion.expand import Element, Expander, Expansion, as_int64, element
 from lazyt.fusion.groups import Grouping, Task
 from lazyt.fusion.index import ZERO, Axis, Index
@@ -30,7 +31,6 @@ from lazyt.fusion.schedule import (
 )
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.stand_ins import pieces_of
-from lazyt.fusion.transforms import in_runs
 from lazyt.graph import answer_with, evaluate
 
 
@@ -171,7 +171,8 @@ class Block:
             elif root.node in self.written or root.node in self.roots.stored or root.node in read_outside:
                 view = self.written.get(root.node) or self.view(root.node)
                 value = value_of(element(root.node, indices))
-                stores.append(Store(view.buffer, view.address(indices), value, serial, sums=bool(root.runs)))
+                folds = root.runs and root.runs.combine
+                stores.append(Store(view.buffer, view.address(indices), value, serial, folds=folds))
         kernel = Kernel(tuple(grid), tuple(stores), _operations(task.members))
         for root in task.members:
             if root.runs:

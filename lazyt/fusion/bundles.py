@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lazyt.fusion.hints import Hints
+from lazyt.fusion.hints import CACHED, Hints
 from lazyt.fusion.kernel import Buffer
 from lazyt.fusion.schedule import Bundle, Copy, Launch, Step, touched_buffers, written_buffers
 from lazyt.fusion.transforms import kernel_for
@@ -11,13 +11,19 @@ MOST_VALUES = 2000  # keeps compile time linear in the size of the graph
 
 
 def bundled(steps: list[Step], hints: Hints, most_parameters: int) -> list[Step]:
+    # As a kernel a copy can join others, and a large one gets threads.
+    steps = [
+        Launch(kernel_for(step, hints))
+        if isinstance(step, Copy) and (most_parameters or not hints.at_most(step.count, CACHED))
+        else step
+        for step in steps
+    ]
     if not most_parameters:
         return steps
     groups: list[list] = []
     touched: set[Buffer] = set()
     written: set[Buffer] = set()
     for step in steps:
-        step = Launch(kernel_for(step, hints)) if isinstance(step, Copy) else step
         touches, writes = touched_buffers(step), written_buffers(step)
         is_independent = touches.isdisjoint(written) and writes.isdisjoint(touched)
         if not (groups and is_independent and _fit_together([*groups[-1], step], most_parameters)):

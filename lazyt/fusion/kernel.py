@@ -213,7 +213,7 @@ class Store:
     """A write for each point of the kernel's grid and of the serial `axes`, outermost first.
 
     With `combine` (add or maximum) the value joins what is there, atomically if points of the grid may collide.
-    One that `sums` writes only the total along the first of `axes`, which is ordered.
+    One that `folds` combines its values by that operation along the first of `axes`, which is ordered.
     """
 
     buffer: Buffer
@@ -223,7 +223,7 @@ class Store:
     mask: Value = TRUE
     combine: str | None = None
     atomic: bool = False
-    sums: bool = False
+    folds: str | None = None
 
     @property
     def inputs(self) -> tuple[Value, ...]:

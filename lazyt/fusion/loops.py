@@ -10,6 +10,7 @@ from lazyt import loop
 from lazyt.dtypes import ITEMSIZE
 from lazyt.expr import Op, Variable
 from lazyt.fusion import schedule
+from lazyt.fusion.blocking import with_scatter_in_strips, with_transposes_in_blocks
 from lazyt.fusion.clock import put_on_a_clock
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Axis, Index, Symbol, call, product
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 def launches(kernel: Kernel, hints: Hints, target: Target, checks_indices: bool = False) -> list[Step]:
     # Inside one GPU program, kernels that keep their axes can pass arrays on in registers.
     kernel = tidy(kernel, hints, collapse=not target.is_one_program, unroll=target.unrolls)
+    if target.workers and kernel.stores:
+        kernel = with_scatter_in_strips(with_transposes_in_blocks(kernel, hints), hints)
     return [Launch(kernel, checks_indices)] if kernel.stores else []
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lazyt import primitives as prim
 from lazyt.expr import Op, Variable
 from lazyt.fusion import kernel
-from lazyt.fusion.expand import Element, Expander, element
+from lazyt.fusion.expand import COMBINERS, Element, Expander, element
 from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Axis, Index, product, total
 from lazyt.fusion.schedule import Target
@@ -29,6 +29,7 @@ VIEWS = frozenset({Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE
 class Runs(NamedTuple):
     axis: Axis
     length: int
+    combine: str
 
 
 @dataclass(eq=False)
@@ -37,7 +38,7 @@ class Root:
 
     `loops` are its axes and those it reduces, tiny ones aside. `reads` are the elements that it needs from other
     roots and from memory, and `shares` those that other roots compute too. A root that `checks` tests a POSITION's
-    operand instead of computing a value. Of one that has `runs`, only the sum over each is stored.
+    operand instead of computing a value. Of one that has `runs`, only the reduction of each is stored.
     """
 
     node: Variable
@@ -212,8 +213,8 @@ class Roots:
             is_root = is_root and (node in self.stored or node in written or self._is_worth_a_root(node, list(demands)))
             if is_root and node not in written and (pieces := pieces_of(node, self.shapes)):
                 self._assemble(node, pieces)
-            elif is_root and _sums_columns(node):
-                self._sum_in_runs(node)
+            elif is_root and _reduces_columns(node):
+                self._reduce_in_runs(node)
             elif is_root:
                 self._add_root(node)
             is_shared = len({root for root, _ in demands}) > 1 and self._cones[node].cost > CHEAP
@@ -244,14 +245,14 @@ class Roots:
         for x in (update, *positions):
             self._demands[x][root, element(x, root.indices)] = None
 
-    def _sum_in_runs(self, node: Variable) -> None:
+    def _reduce_in_runs(self, node: Variable) -> None:
         """The terms get the root, so that it can join those that walk the same rows."""
         (x,), (combine, (axis, *others), accumulator, chunk) = node.operands, node.attr
         terms = prim.reduce(x, prim.Reduction(combine, tuple(others), accumulator), node.dtype) if others else x
         self.shapes.infer([terms := prim.cast(terms, node.dtype)])
         self._assemble(node, [Piece(terms, axis, ZERO)])
         root = self.roots[-1]
-        root.runs = Runs(root.axes[axis], chunk)
+        root.runs = Runs(root.axes[axis], chunk, COMBINERS[combine])
         for new in toposort([root.node], lambda y: () if y is x else y.operands)[-2:0:-1]:
             for _, wanted in self._demands.pop(new):
                 self._inline(root, wanted)
@@ -340,8 +341,8 @@ class Roots:
         return len(streams) > 2 or cost > (3 * CHEAP if self._is_large(node) else CHEAP)
 
 
-def _sums_columns(node: Variable) -> bool:
-    if node.op is not Op.REDUCE or not node.attr.chunk or node.attr.combine != "sum" or node.dtype == "bool":
+def _reduces_columns(node: Variable) -> bool:
+    if node.op is not Op.REDUCE or not node.attr.chunk or node.attr.combine not in COMBINERS or node.dtype == "bool":
         return False
     return not all(node.broadcastable[node.attr.axes[-1] + 1 :])
 

@@ -20,7 +20,7 @@ class Target:
     """What the planner needs to know of a back end."""
 
     least_parallel: int  # kernel instances that keep the device busy
-    column_run: int  # the most rows that one instance of a column reduction takes
+    column_run: tuple[int, int]  # the fewest and the most rows that one instance of a column reduction takes
     column_runs: int  # that keep the device busy, where each has all the columns
     scatters_in_parallel: bool
     atomic_add_dtypes: tuple[str, ...] = ()

@@ -11,7 +11,6 @@ from lazyt.graph import toposort
 NARROW = 32  # columns, too few to walk a few rows at a time
 SHORTEST_ROW = 64  # that is a run by itself
 WIDEST_SUMS = 4096  # columns whose running sums one kernel instance can hold
-SHORTEST_COLUMN_RUN = 8
 CACHED_ROW = 2**18  # elements that a second pass still finds in cache
 
 
@@ -55,12 +54,12 @@ def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | 
 
 
 def _column_run(x: Variable, rows: Index, width: Index, shapes: Shapes, target: Target) -> int:
-    """Runs that share a kernel with work on whole rows are not split by column, so there must be more of them."""
+    """Runs that are not also split by column must be many: those of a thread, and those that may join work on rows."""
     hints = shapes.hints
-    if x.op is not Op.ELEMENTWISE or not hints.at_most(width, WIDEST_SUMS) or not _is_streamed(x, shapes):
-        return target.column_run
-    enough = hints.rounded(rows, target.column_run * target.column_runs, 4) // target.column_runs
-    return max(enough, SHORTEST_COLUMN_RUN)
+    shortest, longest = target.column_run
+    if target.workers or (x.op is Op.ELEMENTWISE and hints.at_most(width, WIDEST_SUMS) and _is_streamed(x, shapes)):
+        return max(shortest, hints.rounded(rows, longest * target.column_runs, 4) // target.column_runs)
+    return longest
 
 
 def _is_streamed(x: Variable, shapes: Shapes) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable
-from lazyt.fusion.hints import TINY
+from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Index
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
@@ -86,12 +86,24 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
         is_thin = is_thin and (at_most(depth, TINY) or at_most(depth * columns, LEAST_PACKED))
     if node.dtype in FLOATS and not target.is_one_program and not is_thin:
         return None
-    batch = range(last - 1)
-    factors = [prim.dimshuffle(a, [*batch, last - 1, None, last]), prim.dimshuffle(b, [*batch, None, last, last - 1])]
+    # The axes of the terms, where 0, 1 and 2 are the rows, the columns and the depth.
+    order = [0, 1, 2]
+    if at_most(rows, 1) and not _is_transposed(b) and not at_most(shapes.count(b), CACHED):
+        order = [0, 2, 1]
+    elif at_most(columns, 1) and _is_transposed(a) and not at_most(shapes.count(a), CACHED):
+        order = [2, 0, 1]
+    batch, summed = range(last - 1), last - 1 + order.index(2)
+    places = [last - 1, None, last], [None, last, last - 1]
+    factors = [prim.dimshuffle(x, [*batch, *(own[k] for k in order)]) for x, own in zip((a, b), places)]
     terms = prim.elementwise("multiply", factors, node.dtype)
     accumulator = node.dtype if node.dtype in (*FLOATS, "bool") else "int64"
-    sums = prim.reduce(terms, prim.Reduction("sum", (node.ndim,), accumulator), node.dtype)
-    return prim.dimshuffle(sums, range(node.ndim))
+    sums = prim.reduce(terms, prim.Reduction("sum", (summed,), accumulator), node.dtype)
+    return prim.dimshuffle(sums, prim.other_axes(sums, [summed]))
+
+
+def _is_transposed(x: Variable) -> bool:
+    kept = [axis for axis in x.attr if axis is not None] if x.op is Op.DIMSHUFFLE else []
+    return kept != sorted(kept)
 
 
 def _selected(node: Variable, shapes: Shapes) -> Variable:

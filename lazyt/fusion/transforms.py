@@ -8,7 +8,7 @@ from typing import Any
 
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import LONGEST_RUN, Hints
-from lazyt.fusion.index import ZERO, Atom, Axis, Call, Index, call, product
+from lazyt.fusion.index import ZERO, Atom, Axis, Call, Index, call
 from lazyt.fusion.kernel import (
     TRUE,
     Buffer,
@@ -23,8 +23,7 @@ from lazyt.fusion.kernel import (
     neutral,
     reduce,
 )
-from lazyt.fusion.schedule import Copy, Target
-from lazyt.fusion.split import WIDEST_SUMS
+from lazyt.fusion.schedule import Copy
 from lazyt.graph import toposort
 
 MOST_UNROLLED_VALUES = 600
@@ -56,33 +55,8 @@ def kernel_for(copy: Copy, hints: Hints) -> Kernel:
     return copy_kernel(destination, source, [copy.count], hints)
 
 
-def in_runs(kernel: Kernel, rows: Axis, length: int, hints: Hints, target: Target) -> Kernel:
-    """Each instance takes a run of the grid's `rows`, and the stores that sum get one place for each run."""
-    grid, columns = kernel.grid, kernel.grid[kernel.grid.index(rows) + 1 :]
-    # A thread streams whole rows best, while a GPU program reads a tile just as well.
-    if not (
-        target.workers
-        and hints.surely_at_most(product(axis.extent for axis in columns), WIDEST_SUMS)
-        and not hints.at_most(rows.extent, length * target.least_parallel - 1)
-    ):
-        columns = ()
-    holds_sums = any(axis.tiny is None for store in kernel.stores if store.sums for axis in (*columns, *store.axes))
-    run, within, substitution = _in_blocks(rows, length, ordered=holds_sums)
-    stores = []
-    for old in kernel.stores:
-        store = substitution.store(old)
-        changes: dict[str, Any] = {"axes": (within, *columns, *store.axes)}
-        if store.sums:
-            changes["offset"] = old.offset.substitute({rows: run.index})
-        if store.sums and not holds_sums:
-            changes |= {"axes": (*columns, *store.axes), "value": reduce("add", within, store.value), "sums": False}
-        stores.append(dataclasses.replace(store, **changes))
-    grid = tuple(run if axis is rows else axis for axis in grid if axis not in columns)
-    return Kernel(grid, tuple(stores), kernel.operations)
-
-
-def _in_blocks(axis: Axis, length: int, ordered: bool = False) -> tuple[Axis, Axis, "Substitution"]:
-    block = Axis((axis.extent + length - 1) // length)
+def in_blocks(axis: Axis, length: int, ordered: bool = False) -> tuple[Axis, Axis, "Substitution"]:
+    block = Axis((axis.extent + length - 1) // length, (axis.bound + length - 1) // length)
     within = Axis(call("min", length, axis.extent - block.index * length), ZERO + length, ordered=ordered)
     return block, within, Substitution({axis: block.index * length + within.index})
 
@@ -231,7 +205,7 @@ def _block_long_sums(kernel: Kernel, hints: Hints) -> Kernel:
         if not is_long(old):
             return None
         if (axis := old.attr[1]) not in blocks:
-            blocks[axis] = _in_blocks(axis, SUM_BLOCK)
+            blocks[axis] = in_blocks(axis, SUM_BLOCK)
         block, within, substitution = blocks[axis]
         return reduce("add", block, reduce("add", within, substitution.value(operand)))
 

@@ -27,11 +27,13 @@ def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order
         elif order == _plain(node):
             new = node.rebuilt([arranged(x, _plain(x)) for x in node.operands])
         elif node in orders:
-            new = prim.dimshuffle(node, order)
+            new = prim.identity(prim.dimshuffle(node, order))  # so that no later pass takes it for a transpose
         else:
             attr, operands = node.attr, [arranged(x, order) for x in node.operands]
             if node.op is Op.REDUCE:
                 attr = attr._replace(axes=tuple(sorted(map(order.index, attr.axes))))
+            elif node.op is Op.CONCAT:
+                attr = order.index(attr)
             elif node.op is Op.BROADCAST:
                 operands[1:] = [operands[1 + k] for k in order]
             kind = node.type.with_pattern(node.broadcastable[k] for k in order)
@@ -58,7 +60,7 @@ def _order(node: Variable, theirs: Sequence[Order]) -> Order:
         return tuple(k if unit else next(long) for k, unit in enumerate(node.broadcastable))
     if node.op in (Op.REDUCE, Op.BROADCAST):
         return theirs[0]
-    if node.op is not Op.ELEMENTWISE:
+    if node.op not in (Op.ELEMENTWISE, Op.CONCAT):
         return _plain(node)
     pairs = list(zip(node.operands, theirs))
     _, order = max(pairs, key=lambda pair: (len(_long(*pair)), pair[0].ndim))

@@ -26,7 +26,7 @@ _EXACT_ATOMICS = ("int32", "int64")
 TARGETS = {
     is_deterministic: Target(
         least_parallel=32,
-        column_run=256,
+        column_run=(8, 256),
         column_runs=512,
         scatters_in_parallel=True,
         atomic_add_dtypes=_EXACT_ATOMICS if is_deterministic else (*_EXACT_ATOMICS, "float32", "float64"),

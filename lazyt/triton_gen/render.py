@@ -50,7 +50,7 @@ class KernelWriter:
         self.out, self.kernel, self.tiling = out, kernel, tiling
         self._in_range: dict[Axis, str] = {}
         self._kept: dict[Value, str] = {}
-        self._sums: dict[Store, str] = {}
+        self._folded: dict[Store, str] = {}
         self._spread: Sequence[Axis] = ()
         self._needs_barrier: set[Buffer] = {load.attr[0] for load in kernel.loads}
 
@@ -94,8 +94,9 @@ class KernelWriter:
 
     def _statements(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
-            if isinstance(statement, Store) and statement.sums:
-                self.out.write(f"{self._sums[statement]} += {self.out.names[statement.value]}")
+            if isinstance(statement, Store) and statement.folds:
+                total, term = self._folded[statement], self.out.names[statement.value]
+                self.out.write(f"{total} = {spell(statement.folds, statement.value.dtype, [total, term])}")
             elif isinstance(statement, Store):
                 self.store(statement)
             elif isinstance(statement, Value):
@@ -157,10 +158,10 @@ class KernelWriter:
             totals[value] = out.assign(
                 "total", literal(neutral(value.attr[0], value.dtype), self.shape({axis, *value.axes}))
             )
-        sums = [s for s in within(loop.body) if isinstance(s, Store) and s.sums and s.axes[0] is axis]
-        for store in sums:
-            zeros = literal(neutral("add", store.value.dtype), self.shape({*self.kernel.grid, *store.axes}))
-            self._sums[store] = out.assign("sums", zeros)
+        for store in within(loop.body):
+            if isinstance(store, Store) and store.folds and store.axes[0] is axis:
+                first = literal(neutral(store.folds, store.value.dtype), self.shape({*self.kernel.grid, *store.axes}))
+                self._folded[store] = out.assign("total", first)
         head = f"for {start} in range(0, {out.index(axis.extent)}, {self.tiling.blocks.get(axis, 1)}):"
         outer_masks = dict(self._in_range)
         out.names = out.names.new_child({value: self._kept[value] for value in loop.recalled})
@@ -181,16 +182,16 @@ class KernelWriter:
         out.names, self._in_range = out.names.parents, outer_masks
         for value, total in totals.items():
             out.names[value] = out.assign("v", self._reduced(value, total)) if axis in self.tiling.blocks else total
-        for store in sums:
-            self._store_sums(store)
+        for store in [store for store in self._folded if store.axes[0] is axis]:
+            self._store_folded(store)
 
-    def _store_sums(self, store: Store) -> None:
-        """They have stayed in registers, as one block covers each of their axes."""
+    def _store_folded(self, store: Store) -> None:
+        """The totals have stayed in registers, as one block covers each of their axes."""
         self.out.names = self.out.names.new_child()
         for axis in store.axes[1:]:
             self._open(axis, "r", None)
         pointer, masked = self._access(store.buffer, store.offset, (*self.kernel.grid, *store.axes), TRUE)
-        self.out.write(f"tl.store({pointer}, {self._sums[store]}{masked})")
+        self.out.write(f"tl.store({pointer}, {self._folded.pop(store)}{masked})")
         self.out.names = self.out.names.parents
 
     def _reduced(self, value: Value, total: str) -> str:

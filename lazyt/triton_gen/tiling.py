@@ -53,7 +53,7 @@ class Tiling:
     def _room(self, axis: Axis) -> int:
         kernel, scopes = self.kernel, [scope for scope in self._scopes if axis in scope]
         taken = max(map(self._tile, scopes))
-        if any(store.sums and axis in store.axes for store in kernel.stores):
+        if any(store.folds and axis in store.axes for store in kernel.stores):
             return LONGEST_WHOLE_ROW
         if any(
             other not in self._chosen and other is not axis and self._contiguous[other] for s in scopes for other in s

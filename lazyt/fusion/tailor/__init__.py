@@ -10,6 +10,8 @@ from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.tailor.factorise import inlined
 from lazyt.fusion.tailor.motion import with_work_moved_out
 from lazyt.fusion.tailor.parallel_time import REMARK, in_parallel_blocks
+from lazyt.fusion.tailor.rows import running_along_rows, sorted_inline
+from lazyt.library_calls import SORTS
 from lazyt.origins import AscribedTo, derived
 from lazyt.rewrite.loops import read_in_full
 
@@ -26,10 +28,10 @@ def tailor(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> list[
         new[node] = node.rebuilt([new[operand] for operand in node.operands])
         if loop.last_row_source(node) and isinstance(history := new[node.operands[0]], Checkpointed):
             new[node] = history.ends[-1]
-        elif node.op is Op.LIBRARY:
+        elif node.op is Op.LIBRARY and not node.attr.python:
             shapes.infer([new[node]])
             with AscribedTo(node.origin):
-                new[node] = inlined(new[node], shapes)
+                new[node] = (sorted_inline if node.attr.name in SORTS else inlined)(new[node], shapes)
         elif node.op is Op.LOOP:
             kept = {x.attr for x in whole if x.op is Op.RESULT and x.operands[0] is node}
             results[node] = _loop_results(new[node], kept, shapes, target)
@@ -45,7 +47,7 @@ def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target
         shapes.infer([node])
     histories = [row for k, row in enumerate(body.outputs, 1 + len(body.carries)) if k in kept]
     with AscribedTo(derived(node.origin, remark=REMARK)):
-        made = in_parallel_blocks(node, histories, shapes, target)
+        made = running_along_rows(node, shapes) or in_parallel_blocks(node, histories, shapes, target)
     with AscribedTo(node.origin):
         made = made or with_work_moved_out(node, histories, shapes, target)
     steps_taken, finals, stacked = made or loop.results(node)

@@ -1,0 +1,35 @@
+"""Sorting along the last axis on the host, into `out`. NaN goes last."""
+
+import numpy as np
+import torch
+
+LEAST_FOR_MORE_CALLS = 2**12  # elements
+
+
+def sort(out: np.ndarray, x: np.ndarray) -> None:
+    out[...] = x
+    out.sort()
+
+
+def argsort(out: np.ndarray, x: np.ndarray) -> None:
+    """Stable."""
+    is_large = x.size >= LEAST_FOR_MORE_CALLS
+    if is_large and x.itemsize == 4 and x.shape[-1] <= 2**32:
+        # NumPy's vector sort is many times quicker than its stable one, and with their places no two keys are equal.
+        np.left_shift(_as_int32(x), 32, out, dtype=np.int64)
+        out |= np.arange(x.shape[-1])
+        out.sort()
+        out &= 0xFFFFFFFF
+    elif is_large and x.itemsize == 8 and x.ndim > 1:
+        out[...] = torch.from_numpy(x).argsort(stable=True).numpy()  # which shares the rows among threads
+    else:
+        out[...] = x.argsort(kind="stable")
+
+
+def _as_int32(x: np.ndarray) -> np.ndarray:
+    """In the same order, and with the same ties."""
+    bits = x.view(np.int32)
+    if x.dtype.kind != "f":
+        return bits if x.dtype.kind == "i" else bits ^ np.int32(-(2**31))
+    sizes = np.minimum(bits & 0x7FFFFFFF, 0x7F800001)  # one NaN, above infinity
+    return np.where(x < 0, -sizes, sizes)
