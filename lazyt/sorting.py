@@ -4,26 +4,34 @@ import numpy as np
 import torch
 
 LEAST_FOR_MORE_CALLS = 2**12  # elements
+LEAST_FOR_THREADS = 2**16
 
 
 def sort(out: np.ndarray, x: np.ndarray) -> None:
-    out[...] = x
-    out.sort()
+    if _suits_radix_sort(x):
+        out[...] = torch.from_numpy(x).sort().values.numpy()
+    else:
+        out[...] = x
+        out.sort(kind="stable" if x.itemsize == 1 else None)  # which is a radix sort too
 
 
 def argsort(out: np.ndarray, x: np.ndarray) -> None:
     """Stable."""
-    is_large = x.size >= LEAST_FOR_MORE_CALLS
-    if is_large and x.itemsize == 4 and x.shape[-1] <= 2**32:
+    if _suits_radix_sort(x) or (x.itemsize == 8 and x.ndim > 1 and x.size >= LEAST_FOR_THREADS):
+        out[...] = torch.from_numpy(x).argsort(stable=True).numpy()
+    elif x.size >= LEAST_FOR_MORE_CALLS and x.itemsize == 4 and x.shape[-1] <= 2**32:
         # NumPy's vector sort is many times quicker than its stable one, and with their places no two keys are equal.
         np.left_shift(_as_int32(x), 32, out, dtype=np.int64)
         out |= np.arange(x.shape[-1])
         out.sort()
         out &= 0xFFFFFFFF
-    elif is_large and x.itemsize == 8 and x.ndim > 1:
-        out[...] = torch.from_numpy(x).argsort(stable=True).numpy()  # which shares the rows among threads
     else:
         out[...] = x.argsort(kind="stable")
+
+
+def _suits_radix_sort(x: np.ndarray) -> bool:
+    """torch has a parallel one for a long vector of signed integers."""
+    return x.size >= LEAST_FOR_THREADS and x.ndim == 1 and x.dtype.kind == "i"
 
 
 def _as_int32(x: np.ndarray) -> np.ndarray:

@@ -179,3 +179,16 @@ def test_sorting_is_stable_at_every_size(device, dtype):
         data = np.random.default_rng(0).choice(np.array([*special, 0, 1, -2, 2**30]).astype(dtype), shape)
         order, values = f(data)
         assert np.array_equal(order, data.argsort(kind="stable")) and np.array_equal(values, np.sort(data), True)
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32"])
+def test_searches_that_end_early(dtype):
+    def outputs(x):
+        return [find(axis) for find in (x.argmax, x.argmin, x.any, x.all) for axis in (None, 0, 1)]
+
+    x, rng = T.matrix(dtype=dtype), np.random.default_rng(0)
+    f = lazyt.function([x], outputs(x))
+    for shape, share in [((70, 1031), 0.002), ((70, 1031), 0.998), ((2, 40_003), 0.0001), ((70, 1031), 0)]:
+        data = (rng.random(shape) < share).astype(dtype)
+        assert all(map(np.array_equal, f(data), outputs(data)))

@@ -8,6 +8,7 @@ from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
 from lazyt.cpu_gen.operations import across_lanes, any_lane, cast, operation, polynomial
+from lazyt.cpu_gen.searches import ends_when_found, search_in
 from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
@@ -64,6 +65,7 @@ class KernelFunction:
         self.lanes = 1
         self.tail: Register | None = None
         self.tail_lanes: int | None = None  # how many they are, if that is known
+        self.exits: dict[Pass, str] = {}  # of the loops that end at what they search for
         self.settled: dict[Value, bool] = {}  # conditions that are the same all through this part of a loop
         self._statements(statements)
 
@@ -187,8 +189,12 @@ class KernelFunction:
                 self._masked_step(loop, counter, f.minimum(f.subtract(end, counter), step), totals)
         else:
             if has_whole_steps:
-                with f.loop(first, f.subtract(end, step - 1), step) as counter:
+                after = f.label()
+                if (is_vector or self.lanes == 1) and ends_when_found(loop):
+                    self.exits[loop] = after
+                with f.loop(first, f.subtract(end, step - 1), step, after) as counter:
                     self._step_or_interior(loop, counter, step, totals)
+                self.exits.pop(loop, None)
             if has_tail:
                 counter = f.binary("and", end, -step)
                 with f.when(f.binary("and", f.less(counter, end), f.binary("icmp sle", first, counter))):
@@ -269,24 +275,18 @@ class KernelFunction:
                 new = operation(f, "multiply_add", term.dtype, [*(self.known[x] for x in term.operands), old])
             else:
                 new = operation(f, combine, reduction.dtype, [self.known[term], old])
-            with (
-                f.when(any_lane(f, self.known[term.operands[0]]))
-                if _is_search(reduction) and term.operands[0] in self.known
-                else nullcontext()
-            ):
+            is_found = self._found(reduction)
+            with f.when(any_lane(f, is_found)) if is_found else nullcontext():
                 f.store(f.select(self.tail, new, old) if is_vector and self.tail else new, slot)
+                if is_found and loop in self.exits:
+                    f.branch(constant(True, "bool"), self.exits[loop])
         self.known = self.known.parents
 
-
-def _is_search(reduction: Value) -> bool:
-    """For the first place where a condition holds, as in argmax. Most steps find none, and skip the wide integers."""
-    (term,), (combine, _) = reduction.operands, reduction.attr
-    return (
-        term.op == "where"
-        and term.dtype == "int64"
-        and term.operands[2] is neutral(combine, term.dtype)
-        and combine == "minimum"
-    )
+    def _found(self, reduction: Value) -> Register | None:
+        """For a search, the lanes that change its result."""
+        if (search := search_in(reduction)) is None or search.condition not in self.known:
+            return None
+        return self.f.binary("icmp eq", self.known[search.condition], constant(search.wanted, "bool"))
 
 
 def _work(statements: Sequence[Statement]) -> Index:

@@ -9,7 +9,16 @@ from lazyt.expr import Op, TensorType, Variable, is_operation, walk
 
 
 def in_float32(outputs: Sequence[Variable]) -> list[Variable]:
-    return [prim.cast(new, old.dtype) for new, old in zip(_widened(outputs, {}), outputs)]
+    return [_narrowed(new, old.dtype) for new, old in zip(_widened(outputs, {}), outputs)]
+
+
+def _narrowed(node: Variable, dtype: str) -> Variable:
+    """Elements that have only been moved need no conversion either way."""
+    if is_operation(node, "cast") and node.operands[0].dtype == dtype != node.dtype:
+        return node.operands[0]
+    if node.op is Op.CONCAT and node.dtype != dtype and all(is_operation(x, "cast") for x in node.operands):
+        return prim.concat([_narrowed(x, dtype) for x in node.operands], node.attr)
+    return prim.cast(node, dtype)
 
 
 def _wide_type(node: Variable) -> TensorType:
@@ -37,7 +46,7 @@ def _widened_node(node: Variable, new: dict[Variable, Variable]) -> Variable:
         body = dataclasses.replace(attr.transformed(lambda computed: _widened(computed, new)), **renamed)
         if any(a is not b for a, b in zip(body.placeholders + body.computed, attr.placeholders + attr.computed)):
             return Variable(Op.LOOP, operands, body, node.type, node.name, node.origin)
-    if node.op is Op.REDUCE and attr.accumulator in HALVES:
+    if node.op is Op.REDUCE and (attr.accumulator in HALVES or node.dtype in HALVES):
         attr = attr._replace(accumulator="float32")
     if node.dtype not in HALVES and attr is node.attr:
         return node.rebuilt(operands)

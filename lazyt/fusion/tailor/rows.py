@@ -40,7 +40,7 @@ def running_along_rows(node: Variable, shapes: Shapes) -> loop.Results | None:
     (carry,), (new,) = body.carries, body.next_carries
     if body.outputs[0] is not new or new.op is not Op.ELEMENTWISE:
         return None
-    if new.attr not in RUNNING or new.dtype not in (*FLOATS, "int64"):
+    if new.attr not in RUNNING or new.dtype not in (*FLOATS, "int64", "uint64"):
         return None
     if any(a is not b for a, b in zip(new.operands, [carry, *body.items])) or carry.type != body.items[0].type.strong():
         return None
