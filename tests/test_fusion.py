@@ -192,3 +192,30 @@ def test_searches_that_end_early(dtype):
     for shape, share in [((70, 1031), 0.002), ((70, 1031), 0.998), ((2, 40_003), 0.0001), ((70, 1031), 0)]:
         data = (rng.random(shape) < share).astype(dtype)
         assert all(map(np.array_equal, f(data), outputs(data)))
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda np, z, b: z + b,
+        lambda np, z, b: np.tanh(z),
+        lambda np, z, b: softmax(np, z, b),
+        lambda np, z, b: z[::-1] + b,
+    ],
+)
+def test_a_product_with_an_epilogue(device, after, monkeypatch):
+    monkeypatch.setattr("lazyt.fusion.epilogues.LEAST_ELEMENTS", 0)
+    monkeypatch.setattr("lazyt.fusion.epilogues.TILE_ROWS", (2, 2))
+    x, w, b = T.dmatrix("x"), T.dmatrix("w"), T.dvector("b")
+    f = lazyt.function([x, w, b], after(T, x @ w, b), profile=True, on_unused_input="ignore")
+    for rows in (1031, 1040):
+        arrays = [normal(*shape, dtype="float64") for shape in [(rows, 9), (9, 21), (21,)]]
+        assert_allclose(f(*arrays), after(np, arrays[0] @ arrays[1], arrays[2]), 1e-10, 1e-12)
+
+
+@on_cpu
+def test_a_large_product_is_not_stored_for_its_bias():
+    x, w, b = T.fmatrix("x"), T.fmatrix("w"), T.fvector("b")
+    f, arrays = lazyt.function([x, w, b], x @ w + b), [np.empty(shape, "f") for shape in [(80_000, 16), (16, 512), 512]]
+    assert f.explain(*arrays).bytes_moved < 1.5 * 80_000 * 512 * 4
+    assert f.explain(*arrays, target="sm_90").launches == 1

@@ -9,6 +9,7 @@ from lazyt.expr import Op, Variable, walk
 from lazyt.fusion import buffers
 from lazyt.fusion.block import Block
 from lazyt.fusion.bundles import bundled
+from lazyt.fusion.epilogues import with_epilogues
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, product
 from lazyt.fusion.kernel import Buffer, View
@@ -89,7 +90,8 @@ def plan(
     block = Block(program, target, shapes, views, [node for node, _ in late], copied)
     for (_, result), buffer in zip(late, block.result_buffers):
         result.buffer = buffer
-    program.steps = bundled(block.steps, hints, target.bundled_parameters)
+    kept = {*program.arguments, *(result.buffer for result in program.results)}
+    program.steps = bundled(with_epilogues(block.steps, kept, hints, target), hints, target.bundled_parameters)
     buffers.allocate(program)
     program.provenance = Provenance(computed)
     for step in all_steps(program.steps) if reasons else ():

@@ -71,7 +71,8 @@ class Bundle:
 class Matmul:
     """out = a @ b. `shape` is (*batch, rows, columns), `out` is contiguous, and no stride is negative.
 
-    If it `is_packed`, `b` holds one panel of columns after another, each as wide as its row stride.
+    If it `is_packed`, `b` holds one panel of columns after another, each as wide as its row stride. On a GPU, the
+    first elements of `bias` are added to each row.
     """
 
     out: View
@@ -80,6 +81,7 @@ class Matmul:
     shape: tuple[Index, ...]
     depth: Index
     is_packed: bool = False
+    bias: Buffer | None = None
     provenance: Provenance = UNKNOWN
 
 
@@ -198,7 +200,7 @@ def own_buffers(step: Step) -> list[Buffer]:
         case Launch():
             return step.kernel.buffers
         case Matmul():
-            return [step.out.buffer, step.a.buffer, step.b.buffer]
+            return [step.out.buffer, step.a.buffer, step.b.buffer, *([step.bias] if step.bias else [])]
         case Library():
             return step.buffers
         case Copy():

@@ -150,6 +150,7 @@ class Outline:
         elif isinstance(step, Matmul):
             *batch, rows, columns = step.shape
             entry = Entry("call", "matmul", f"({shape([*batch, rows, step.depth])}) @ ({shape([step.depth, columns])})")
+            entry.detail += " + a row" * bool(step.bias)
         elif isinstance(step, Library):
             operands = ", ".join(map(shape, step.shapes[1:]))
             entry = Entry("call", wording.routine_name(step.call.name), operands and f"of {operands}")
@@ -188,7 +189,9 @@ class Outline:
         tiles, self._on_chip = self._traffic.number(step.tiles), set(step.private)
         inner = self._entries(step.body, runs * tiles, "stage" if self._is_gpu else "kernel")
         self._on_chip = None
-        (loop,) = (entry for entry in inner if entry.kind == "loop")
+        loop = next((entry for entry in inner if entry.kind == "loop"), None)
+        if loop is None:
+            return _around(Entry("loop", "rows", f"in {wording.count(tiles, 'tile')}", runs=runs), inner)
         _around(loop, loop.children, inner)
         loop.detail += f", resident in {wording.count(tiles, 'program' if self._is_gpu else 'tile')}"
         loop.bytes_each = 0

@@ -30,7 +30,9 @@ class Traffic:
             return sum(self.number(buffer.nbytes) for buffer in step.buffers)
         if isinstance(step, Matmul):
             *batch, rows, columns = step.shape
-            elements = product(batch) * (rows * columns + (rows + columns) * step.depth)
+            elements = product(batch) * (
+                rows * columns * (step.out.buffer not in on_chip) + (rows + columns) * step.depth
+            )
             return self.number(elements) * ITEMSIZE[step.out.buffer.dtype]
         return self._of_kernel(step.kernel, on_chip)
 

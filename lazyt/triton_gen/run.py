@@ -104,9 +104,9 @@ def _full_precision() -> Iterator[None]:
             settings.fp32_precision = before
 
 
-def _multiply(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
+def _multiply(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> None:
     with _full_precision():
-        torch.matmul(a, b, out=out)
+        torch.matmul(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
 
 
 class Run:
@@ -194,7 +194,8 @@ class Run:
         if 0 in (*batch, rows, columns, depth):
             return self.memory[step.out.buffer].zero_
         operands = strided(step.a, rows, depth), strided(step.b, depth, columns)
-        return functools.partial(_multiply, strided(step.out, rows, columns), *operands)
+        bias = self.memory[step.bias][:columns] if step.bias else None
+        return functools.partial(_multiply, strided(step.out, rows, columns), *operands, bias)
 
     def _in_windows(self, resident: Resident, loop: Loop) -> None:
         values, length, window = self.values, loop.length.evaluate(self.values), self.compiled.window
