@@ -1,4 +1,12 @@
-"""The exceptions that are particular to lazyt."""
+"""The exceptions that are particular to lazyt, and the words that messages have for its primitives."""
+
+PLAIN_NAMES = {
+    **dict.fromkeys(["less", "less_equal", "equal", "not_equal"], "comparison"),
+    **dict.fromkeys(["gather", "slice"], "indexed part"),
+    "broadcast": "array made",
+    "iota": "range",
+    "input": "unnamed input",
+}
 
 
 class MissingInputError(ValueError):

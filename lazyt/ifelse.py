@@ -6,6 +6,7 @@ from typing import Any
 
 from lazyt import primitives as prim
 from lazyt.expr import TensorType, Variable, describe
+from lazyt.naming import counted
 from lazyt.scalar_ops import convert, promoted
 from lazyt.tensor.convert import as_tensor_variable
 
@@ -19,7 +20,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     condition = as_tensor_variable(condition)
     if condition.ndim:
         raise TypeError(
-            f"ifelse needs a scalar condition, but {describe(condition)} has {condition.ndim} dimensions: "
+            f"ifelse needs a scalar condition, but {describe(condition)} has {counted(condition.ndim, 'dimension')}: "
             "use T.switch to choose element by element"
         )
     is_listed = isinstance(then_branch, list | tuple)
@@ -37,7 +38,7 @@ def _choice(condition: Variable, first: Any, second: Any, name: str | None) -> V
     x, y = sides = [as_tensor_variable(side) for side in (first, second)]
     if x.ndim != y.ndim:
         raise TypeError(
-            f"the sides of ifelse need one rank, but {describe(x)} has {x.ndim} dimensions "
+            f"the sides of ifelse need one rank, but {describe(x)} has {counted(x.ndim, 'dimension')} "
             f"and {describe(y)} has {y.ndim}"
         )
     element, pattern = promoted(sides), prim.joint_pattern(sides)

@@ -1,6 +1,5 @@
 """`scan`: taps, `until` and updates, turned into the one loop primitive."""
 
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +15,12 @@ from lazyt.dtypes import Strength
 from lazyt.errors import MissingInputError
 from lazyt.expr import Op, TensorType, Variable, describe, location, replace
 from lazyt.graph import toposort
+from lazyt.naming import counted
 from lazyt.random.philox import branched, is_random_state
-from lazyt.tensor.convert import as_size, as_tensor_variable
+from lazyt.scan_step import Step
+from lazyt.tensor.convert import as_size, as_tensor_variable, is_torch_tensor
 from lazyt.tensor.elementwise import cast, maximum, minimum
-from lazyt.updates import Updates, checked_updates, default_update, default_updates
+from lazyt.updates import ScanResult, Updates, checked_updates, default_update, default_updates
 
 # Taps this deep or less shift through carries of their own; deeper ones stay put in a ring buffer.
 MOST_SHIFTED_TAPS = 4
@@ -29,10 +30,13 @@ class until:
     """Return `until(condition)` last from a step to end the loop once it holds. That step's outputs are kept."""
 
     def __init__(self, condition: Any) -> None:
+        if callable(condition):
+            raise TypeError("until takes the condition itself, as in until(x > 0), not a function")
         self.condition = cast(condition, "bool")
         if self.condition.ndim:
             raise ValueError(
-                f"until needs a scalar condition, got {self.condition.ndim} dimensions: use T.all or T.any"
+                f"until needs a scalar condition, but {describe(self.condition)} has "
+                f"{counted(self.condition.ndim, 'dimension')}: use T.all or T.any"
             )
 
 
@@ -68,7 +72,9 @@ def scan(
     With `checkpoint`, the gradient keeps the state only once in that many steps and recomputes those between.
     `mode`, `profile` and `allow_gc` are accepted for Theano's sake and have no effect.
     """
-    if truncate_gradient != -1 and operator.index(truncate_gradient) < 1:
+    if not callable(fn):
+        raise TypeError(f"the first argument of scan is the step function, not {fn!r:.80}: write scan(step, sequences)")
+    if truncate_gradient != -1 and (truncate_gradient is None or operator.index(truncate_gradient) < 1):
         raise ValueError(f"truncate_gradient must be a positive number of steps, or -1, not {truncate_gradient}")
     if checkpoint is not None and operator.index(checkpoint) < 1:
         raise ValueError(f"checkpoint must be a positive number of steps, not {checkpoint}")
@@ -82,14 +88,13 @@ def scan(
         items = [builder.item(window, window.name) for window in windows]
         feedbacks = {k: _Feedback(builder, state) for k, state in enumerate(states) if state}
         seen = [tap for feedback in feedbacks.values() for tap in feedback.taps]
-        _check_arity(fn, len(items), len(seen), len(fixed))
-        outputs, updates, stop = _step_results(fn(*items, *seen, *fixed))
+        for x in [*items, *builder.initials]:
+            vars(x)["step_argument"] = True
+        step = Step(fn, windows, [state.value for state in states if state for _ in state.taps], fixed)
+        outputs, updates, stop = _step_results(step([*items, *seen, *fixed]))
         if states and len(outputs) != len(states):
-            raise ValueError(
-                f"the step returned {len(outputs)} outputs, but outputs_info has {len(states)} entries: "
-                "give one for each output, None for those that are not fed back"
-            )
-        if not any([feedback.widen(outputs[k], k) for k, feedback in feedbacks.items()]):  # noqa: C419
+            raise _wrong_count(outputs, len(states))
+        if not any([feedback.widen(outputs[k], k, step) for k, feedback in feedbacks.items()]):  # noqa: C419
             break
     next_carries = []
     for k, feedback in feedbacks.items():
@@ -113,19 +118,16 @@ def scan(
     for x in updates:
         if isinstance(default := default_update(x), Variable) and default.serial > builder.step.serial:
             x.__dict__["default_update"] = made[x]  # what the step set means nothing outside it
-    return histories if return_list or len(histories) > 1 else histories[0] if histories else None, made
+    return ScanResult((histories if return_list or len(histories) > 1 else histories[0] if histories else None, made))
 
 
-def _check_arity(fn: Callable[..., Any], items: int, states: int, fixed: int) -> None:
-    try:
-        inspect.signature(fn).bind(*[None] * (items + states + fixed))
-    except ValueError:  # some built-in functions have no signature
-        pass
-    except TypeError as error:
-        raise TypeError(
-            f"scan passes its step {items} sequence rows, then {states} past outputs, then {fixed} non_sequences, "
-            f"which {getattr(fn, '__name__', 'it')}{inspect.signature(fn)} does not take: {error}"
-        ) from None
+def _wrong_count(outputs: Sequence[Variable], entries: int) -> ValueError:
+    is_condition = len(outputs) == entries + 1 and outputs[-1].dtype == "bool"
+    return ValueError(
+        f"the step returned {counted(len(outputs), 'output')}, but outputs_info describes {entries}: "
+        "give an entry for each output, None for those that are not fed back"
+        + (". If the last one is meant to end the loop, return lazyt.until(condition)" if is_condition else "")
+    )
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -133,7 +135,8 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _non_sequence(entry: Any) -> Any:
-    return as_tensor_variable(entry) if isinstance(entry, int | float | np.ndarray | np.generic) else entry
+    is_data = isinstance(entry, int | float | np.ndarray | np.generic) or is_torch_tensor(entry)
+    return as_tensor_variable(entry) if is_data else entry
 
 
 def _fields(entry: Any, key: str, what: str) -> Mapping[str, Any]:
@@ -145,14 +148,21 @@ def _fields(entry: Any, key: str, what: str) -> Mapping[str, Any]:
 
 
 def _taps(given: Any) -> list[int]:
-    return [operator.index(tap) for tap in np.ravel(given)]
+    if (taps := np.ravel(given)).size and taps.dtype.kind not in "iu":
+        raise TypeError(f"taps must be a list of integers such as [-2, -1], not {given!r}")
+    return taps.tolist()
 
 
 def _sequence(entry: Any) -> Tapped:
     fields = _fields(entry, "input", "sequences")
-    value = as_tensor_variable(fields.get("input"))
+    if fields.get("input") is None:
+        raise TypeError(f"a sequence is an array or dict(input=array, taps=[...]), not {entry!r:.80}")
+    value = as_tensor_variable(fields["input"])
     if not value.ndim:
-        raise ValueError(f"the sequence {describe(value)} is a scalar: pass it in non_sequences instead")
+        raise ValueError(
+            f"a sequence needs an axis to loop over, but {describe(value)} is a scalar: pass it in non_sequences, "
+            "or as n_steps if it is a count. A list means several sequences, so give one as np.array([...])"
+        )
     if not (taps := [0] if fields.get("taps") is None else _taps(fields["taps"])):
         raise ValueError(f"the sequence {describe(value)} has an empty list of taps: [0] gives the current row")
     return Tapped(value, taps)
@@ -166,16 +176,21 @@ def _state(entry: Any) -> Tapped | None:
     if fields.get("initial") is None or taps is None or not (taps := _taps(taps)):
         return None
     if max(taps) >= 0:
-        raise ValueError(f"output taps look back in time and must be negative, got {taps}")
+        raise ValueError(f"output taps look back in time and must be negative, got {taps}: -1 is the last step")
     initial = as_tensor_variable(fields["initial"])
     if taps == [-1]:
         return Tapped(initial, taps)
     if not initial.ndim:
-        raise ValueError(f"taps {taps} need an initial state with a row for each of the last {-min(taps)} steps")
+        raise ValueError(
+            f"taps {taps} need an initial state with a row for each of the last {-min(taps)} steps, "
+            f"but {describe(initial)} is a scalar: use T.stack([oldest, ..., newest])"
+        )
     depth, rows = prim.fixed_size(-min(taps)), prim.size(initial, 0)
     parts = (f"taps {taps} need {-min(taps)} rows of initial state, but {describe(initial)} has ", "")
     depth = prim.require(depth, depth, rows, prim.Failure(ValueError, parts), [rows])
-    return Tapped(prim.take_spans(initial, [prim.run(0, prim.fixed_size(0), depth)]), taps)
+    needed = prim.take_spans(initial, [prim.run(0, prim.fixed_size(0), depth)])
+    needed.name = initial.name
+    return Tapped(needed, taps)
 
 
 def _windows(sequences: Sequence[Tapped], n_steps: Any, go_backwards: bool) -> tuple[Variable, list[Variable]]:
@@ -187,7 +202,7 @@ def _windows(sequences: Sequence[Tapped], n_steps: Any, go_backwards: bool) -> t
     elif sequences:
         length = reduce(minimum, available)
     else:
-        raise ValueError("scan needs a sequence or n_steps, to know how many steps to take")
+        raise ValueError("scan needs a sequence or n_steps, to know how many steps to take (with until, at most)")
     windows = []
     for sequence, steps in zip(sequences, available):
         for tap in sequence.taps:
@@ -235,13 +250,14 @@ class _Feedback:
             return prim.gather(self.carries[0], [0], [(self.step + (self.depth + tap)) % self.depth])
         return self.carries[tap]
 
-    def widen(self, output: Variable, number: int) -> bool:
+    def widen(self, output: Variable, number: int, step: Step) -> bool:
         """Give the initial state the type that the step's `output` calls for. True if that changed it."""
         old, initial = self.newest.type, self.state.value
         if output.ndim != old.ndim:
             raise ValueError(
-                f"output {number} of the step has {output.ndim} dimensions, but its state in outputs_info, "
-                f"{describe(initial)}, has {old.ndim}"
+                f"output {number} of the step has {counted(output.ndim, 'dimension')}, but its state in outputs_info, "
+                f"{describe(initial)}, has {old.ndim}{'' if initial.ndim == old.ndim else ' in each row'}: start from "
+                f"an array shaped like one output, such as T.zeros_like(x[0]), or check the order. {step.binding()}"
             )
         dtype, _ = dtypes.promote([old.element, output.type.element])
         if dtype not in (old.dtype, output.dtype):
@@ -272,6 +288,13 @@ class _Feedback:
         return [*self.carries[1:], output]
 
 
+def _is_misdirected(part: Any) -> bool:
+    """Whether this has the form of updates, [(x, new)], for variables that are not shared."""
+    return isinstance(part, list) and any(
+        isinstance(x, tuple) and len(x) == 2 and isinstance(x[0], Variable) for x in part
+    )
+
+
 def _is_updates(part: Any) -> bool:
     if isinstance(part, list | tuple) and part:
         return all(isinstance(pair, tuple | list) and len(pair) == 2 and _is_shared(pair[0]) for pair in part)
@@ -288,10 +311,12 @@ def _step_results(returned: Any) -> tuple[list[Variable], Updates, list[Variable
         raise ValueError("the step function returned None: it must return its outputs or updates")
     parts = [returned] if _is_updates(returned) else _as_list(returned)
     stop = [parts.pop().condition] if parts and isinstance(parts[-1], until) else []
-    updates = reduce(operator.add, [part for part in parts if _is_updates(part)], Updates())
+    if any(isinstance(key, str) for part in parts if isinstance(part, Mapping) for key in part):
+        raise TypeError("a dict that a step returns holds updates of shared variables: return outputs as a list")
+    updates = reduce(operator.add, [part for part in parts if _is_updates(part) or _is_misdirected(part)], Updates())
     outputs = [output for part in parts if not _is_updates(part) for output in _as_list(part)]
-    if any(isinstance(output, until) for output in outputs):
-        raise ValueError("until(...) must be the last thing that the step returns")
+    if any(isinstance(output, until) or output is until for output in outputs):
+        raise ValueError("until(condition) must be the last thing that the step returns")
     return [as_tensor_variable(output) for output in outputs], checked_updates(updates), stop
 
 

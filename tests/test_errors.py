@@ -56,7 +56,7 @@ WHEN_BUILT = {
     "scalar sequence": (lambda: scan(lambda v: v, a), ValueError, ["'a'", "scalar"]),
     "future tap": (lambda: scan(lambda v, h: h, x, {"initial": y, "taps": [0]}), ValueError, ["negative"]),
     "misspelt key": (lambda: scan(lambda v, h: h, x, {"init": a}), ValueError, ["'init'", "'initial'"]),
-    "state of another rank": (lambda: scan(lambda v, h: h + v, m, a), ValueError, ["'a'", "dimensions"]),
+    "state of another rank": (lambda: scan(lambda v, h: h + v, m, a), ValueError, ["'a'", "1 dimension"]),
     "too many outputs": (lambda: scan(lambda v, h: (h, v), x, a), ValueError, ["2 outputs", "outputs_info"]),
     "until not last": (lambda: scan(lambda v: (until(v > 0), v), x), ValueError, ["until", "last"]),
     "vector condition": (lambda: until(x > 0), ValueError, ["scalar"]),

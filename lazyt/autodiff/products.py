@@ -11,9 +11,11 @@ from lazyt.autodiff.sweep import backpropagate
 from lazyt.dtypes import FLOATS
 from lazyt.errors import DisconnectedInputError
 from lazyt.expr import Variable, describe
+from lazyt.naming import counted
 from lazyt.settings import config
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.elementwise import cast
+from lazyt.updates import UNPACK, ScanResult, Updates
 
 
 class DisconnectedType:
@@ -48,9 +50,14 @@ def grad(
     seeds = [(x, direction(value, x, "known gradient")) for x, value in (known_grads or {}).items()]
     if cost is not None or not seeds:
         if not isinstance(cost, Variable):
-            raise TypeError(f"the cost must be a symbolic scalar, but got {cost!r:.80}")
+            advice = "for the gradient of a Python function, use lazyt.value_and_grad" if callable(cost) else ""
+            advice = UNPACK if isinstance(cost, ScanResult | Updates) else advice
+            raise TypeError(f"the cost must be a symbolic scalar, but got {cost!r:.80}{advice and ': '}{advice}")
         if cost.ndim:
-            raise TypeError(f"the cost must be a scalar, but {describe(cost)} has {cost.ndim} dimensions: sum it first")
+            raise TypeError(
+                f"the cost must be a scalar, but {describe(cost)} has {counted(cost.ndim, 'dimension')}: "
+                "sum it first, or use T.jacobian"
+            )
         seed = prim.constant(1, derivative_dtype(cost))
         seed.__dict__["seed_of"] = cost
         seeds += [] if cost in set(known) else [(cost, seed)]
@@ -119,6 +126,8 @@ class _Policy:
     def zero(self, x: Variable, problem: str | None, stacklevel: int) -> Any:
         if problem and self.action != "ignore":
             message = f'{problem}; pass {self.keyword}="ignore" to get zeros'
+            if x.operands:
+                message += ". An expression counts only if the very same object was used, not an equal one built again"
             if self.action == "raise":
                 raise DisconnectedInputError(message)
             warnings.warn(message, stacklevel=stacklevel)

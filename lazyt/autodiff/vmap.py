@@ -26,6 +26,11 @@ def vmap(
         stacks = {k: as_tensor_variable(x) for k, x in enumerate(arguments) if axes[k] is not None}
         if not stacks:
             raise ValueError("vmap needs at least one argument to map over, but in_axes names none")
+        for k, x in stacks.items():
+            if not x.ndim:
+                raise ValueError(
+                    f"vmap cannot map over argument {k}, a scalar: give it None in in_axes to pass it whole"
+                )
         stacks = {k: moved(x, as_axis(axes[k], x), 0) for k, x in stacks.items()}
         count = _common_length(list(stacks.values()))
         given, slices = {}, list(arguments)

@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 from lazyt import loop
 from lazyt import primitives as prim
 from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, describe, describe_axis, label, location
+from lazyt.errors import PLAIN_NAMES
+from lazyt.expr import Op, Variable, describe, location, operation
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol, call, product, total
 from lazyt.fusion.schedule import Check, Let, Step
 from lazyt.graph import evaluate, toposort
+from lazyt.naming import written_axis
 
 Shape = tuple[Index, ...]
 LARGE = Index.of(2**20)  # the guess for a size that only the device knows
@@ -74,6 +76,7 @@ class Shapes:
         self.repeats = ONE  # at most, for each run of the parent
         self.on_host: set[Variable] = set()  # scalars that follow from sizes and step numbers alone
         self.outer: dict[Variable, Variable] = {}
+        self.loop: Variable | None = None  # of which this is the body
         self.loops: dict[Variable, LoopShapes] = {}
         self._scalars: dict[Variable, Index] = {}
         self._symbol_phase: dict[Symbol, int] = {}
@@ -243,6 +246,14 @@ class Shapes:
             return False
         return not self.hints.surely_at_most(1 - self.repeats, 0) or self.parent._may_be_skipped()
 
+    def _axis_name(self, x: Variable, axis: int) -> str:
+        """An axis as the user's own variable numbers it, which for a step's argument is outside the loop."""
+        x, axis = written_axis(x, axis)
+        if self.parent and self.loop is not None and (outer := loop.outer_values(self.loop).get(x)) is not None:
+            name = self.parent._axis_name(outer, axis + outer.ndim - x.ndim)
+            return f"{name} (an initial state)" if x in set(self.loop.attr.carries) else name
+        return f"axis {axis} of {describe(x)}"
+
     def _same_size(
         self, node: Variable, first: tuple[Variable, int], second: tuple[Variable, int], may_broadcast: bool = False
     ) -> None:
@@ -250,9 +261,11 @@ class Shapes:
 
         def parts() -> tuple[str, str, str]:
             is_unit = any(self.hints.knows(size) and self.hints.peek(size) == 1 for size in (a, b))
-            advice = _BROADCAST_ADVICE if may_broadcast and is_unit else ""
-            left, right = (f"{describe_axis(x, axis)} has size " for x, axis in (first, second))
-            return f"shapes do not match in {label(node)} at {location(node)}: {left}", f", but {right}", advice
+            is_padded = any(x.op is Op.DIMSHUFFLE and x.attr[0] is None for x, _ in (first, second))
+            advice = "" if not may_broadcast else _BROADCAST_ADVICE if is_unit else _ALIGNMENT_ADVICE * is_padded
+            left, right = (f"{self._axis_name(x, axis)} has size " for x, axis in (first, second))
+            what = PLAIN_NAMES.get(operation(node), operation(node)) if node.name is None else repr(node.name)
+            return f"shapes do not match in {what} at {location(node)}: {left}", f", but {right}", advice
 
         self.agree(a, b, parts)
 
@@ -264,7 +277,7 @@ class Shapes:
 
     def _has_size(self, node: Variable, x: Variable, axis: int, size: Index, advice: str = "") -> None:
         def parts() -> tuple[str, str, str]:
-            return f"{describe_axis(x, axis)} has size ", ", but must have size ", f" at {location(node)}{advice}"
+            return f"{self._axis_name(x, axis)} has size ", ", but must have size ", f" at {location(node)}{advice}"
 
         self.agree(self.shapes[x][axis], size, parts)
 
@@ -292,7 +305,7 @@ class Shapes:
                 self.agree(self.count(operands[0]), product(shape), lambda: (*parts, f" ({location(node)})"))
             case Op.REQUIRE:
                 _, low, high, *shown = map(self.scalar, operands)
-                self._require(high - low, node.attr, shown)
+                self._require(high - low, _with_line(node), shown)
             case Op.POSITION:
                 extent = self.scalar(operands[1])
                 if node in self.on_host:
@@ -311,6 +324,15 @@ _BROADCAST_ADVICE = (
     ". An axis broadcasts only if it is known to have size 1 when the graph is built: "
     "declare that with T.addbroadcast(x, axis), T.row or T.col"
 )
+_ALIGNMENT_ADVICE = ". Axes are matched from the last one: to match others, use x[:, None] or keepdims=True"
+
+
+def _with_line(check: Variable) -> prim.Failure:
+    """The failure of a check, which says where it was built."""
+    *parts, last = check.attr.parts
+    if any(check.origin[0] in part for part in check.attr.parts):
+        return check.attr
+    return prim.Failure(check.attr.kind, (*parts, f"{last} ({location(check)})"))
 
 
 def _is_arithmetic(node: Variable) -> bool:
@@ -333,7 +355,7 @@ class LoopShapes:
         inside.tiling = self.tiling or outside.tiling
         inside.shapes |= {x: inside.tiled(x, outside[outer[x]][outer[x].ndim - x.ndim :]) for x in body.placeholders}
         self.counter = inside.define("step", 0, ZERO, call("min", self.length, LARGE))
-        inside.repeats = self.length
+        inside.repeats, inside.loop = self.length, node
         inside._scalars[body.step] = self.counter.index
         inside.outer = {x: outer[x] for x in body.constants}
         inside.on_host = {body.step} | {x for x in body.constants if outer[x] in outside.on_host}
@@ -346,7 +368,7 @@ class LoopShapes:
                 parts = (
                     f"axis {axis} of the state {describe(outer[old])} has size ",
                     f", but a step of {where} gives it size ",
-                    "",
+                    ". A state keeps its shape: start from the full size, and fill it with T.set_subtensor",
                 )
                 inside.agree(before, after, lambda parts=parts: parts, inside.phase[new])  # type: ignore[misc]
 

@@ -12,7 +12,7 @@ from lazyt.expr import Variable, describe
 from lazyt.random import counts, distributions, philox
 from lazyt.scalar_ops import promoted
 from lazyt.tensor import elementwise as ew
-from lazyt.tensor.convert import agreed_size, as_shape, as_size, as_tensor_variable
+from lazyt.tensor.convert import agreed_size, as_shape, as_size, as_tensor_variable, is_python_number
 from lazyt.tensor.searching import permute_row_elements
 from lazyt.tensor.shaping import product
 
@@ -80,6 +80,8 @@ class RandomStreams:
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
         """Normal floats with mean `avg` and standard deviation `std`."""
+        if is_python_number(std) and std < 0:
+            raise ValueError(f"std must not be negative, but is {std}")
         return self._scaled(distributions.normal, size, avg, std, ndim, dtype)
 
     def truncated_normal(
@@ -92,6 +94,8 @@ class RandomStreams:
         self, size: Any = None, n: Any = 1, p: Any = 0.5, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """The number of successes in `n` trials of probability `p`."""
+        if is_python_number(p) and not 0 <= p <= 1:
+            raise ValueError(f"binomial needs p between 0 and 1, but it is {p}")
         n, p = as_tensor_variable(n), as_tensor_variable(p)
         return self._draw(lambda state: counts.binomial(state, _shape(size, ndim, n, p), n, p), dtype)
 
@@ -169,6 +173,11 @@ def _shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]
     """The sizes of a draw, to which its parameters broadcast."""
     if size is None:
         return prim.sizes(ew.add(0, *parameters))
+    if is_python_number(size) and (isinstance(size, float) or size <= 0):
+        raise TypeError(
+            f"the first argument of a draw is its size, a tuple, but got {size}. Unlike NumPy's, the parameters "
+            "come after it: write normal((3,), avg=0, std=1)"
+        )
     shape = as_shape(size, ndim)
     for x in parameters:
         if x.ndim > len(shape):

@@ -80,7 +80,8 @@ def as_size(x: Any, what: str) -> Variable:
     node = as_tensor_variable(x)
     if node.ndim or node.dtype in dtypes.FLOATS:
         got = f"{describe(node)} of type {node.type}" if isinstance(x, Variable) else repr(x)
-        raise TypeError(f"{what} must be an integer scalar, got {got}")
+        advice = "take one entry, as in x.shape[0]" if node.ndim else "divide with //, or use T.cast(..., 'int64')"
+        raise TypeError(f"{what} must be an integer scalar, got {got}: {advice}")
     if node.type == prim.SIZE_TYPE:
         return node
     number = prim.known_value(node)
@@ -95,6 +96,8 @@ def agreed_size(own: Variable, other: Variable, kind: type[Exception], *parts: s
 def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
     """A size, a list of sizes or an integer vector, as one size for each axis."""
     shape = shape.node if isinstance(shape, Handle) else shape
+    if isinstance(shape, Variable) and shape.ndim and shape.dtype in dtypes.FLOATS:
+        raise TypeError(f"a shape holds integers, but {describe(shape)} is {shape.type}: did you mean its .shape?")
     if isinstance(shape, Variable) and shape.ndim == 1 and ndim is not None:
         shape = [shape[axis] for axis in range(ndim)]
     elif not (shape.ndim if hasattr(shape, "ndim") else isinstance(shape, list | tuple)):
@@ -105,8 +108,11 @@ def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
 def as_axis(axis: Any, x: Variable, added: int = 0) -> int:
     """An axis of `x`, once that has `added` more."""
     number = prim.known_value(axis) if isinstance(axis, Variable) else axis
-    if number is None:
-        raise TypeError(f"an axis must be an integer known when the graph is built, got {axis!r}")
+    if number is None or isinstance(number, float):
+        raise TypeError(
+            f"an axis must be an integer known when the graph is built, got {axis!r}. "
+            "To compare or add two arrays, use T.maximum, T.minimum or +"
+        )
     ndim = x.ndim + added
     if not -ndim <= operator.index(number) < ndim:
         raise np.exceptions.AxisError(f"axis {number} is out of range for {describe(x)}, which has {x.ndim} dimensions")
@@ -118,6 +124,7 @@ def as_axes(axis: Axes, x: Variable, added: int = 0) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(x.ndim))
     several = isinstance(axis, list | tuple | range) or getattr(axis, "ndim", 0) > 0
+    several = several and not (isinstance(axis, Variable) and axis.dtype in dtypes.FLOATS)
     axes = tuple(as_axis(one, x, added) for one in (axis if several else [axis]))  # type: ignore[union-attr]
     if len(set(axes)) < len(axes):
         raise ValueError(f"an axis is repeated in {axis}")

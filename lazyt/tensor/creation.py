@@ -26,12 +26,18 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Variable:
     """An array of zeros, by default floatX."""
-    return full(shape, constant(0, dtype=dtypes.canonical(dtype)), device=device)
+    return full(shape, _element(0, shape, dtype), device=device)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Variable:
     """An array of ones, by default floatX."""
-    return full(shape, constant(1, dtype=dtypes.canonical(dtype)), device=device)
+    return full(shape, _element(1, shape, dtype), device=device)
+
+
+def _element(value: int, shape: Any, dtype: Any) -> Variable:
+    if isinstance(dtype, int | Variable):
+        raise TypeError(f"the second argument is a dtype: give the shape as one tuple, ({shape}, {dtype})")
+    return constant(value, dtype=dtypes.canonical(dtype))
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Variable:

@@ -14,6 +14,11 @@ def tensor(dtype: Any = None, broadcastable: Iterable[bool] = (), name: str | No
 def _maker(*broadcastable: bool) -> Callable[..., Variable]:
     def make(name: str | None = None, dtype: Any = None) -> Variable:
         """A placeholder, of dtype floatX unless another is given."""
+        if not isinstance(name, str | None) or isinstance(dtype, int | tuple | list):
+            raise TypeError(
+                f"a placeholder takes a name and a dtype, not {name!r:.40} and {dtype!r:.40}: its sizes come with "
+                "each call. For an array with values, use T.constant or lazyt.shared"
+            )
         return tensor(dtype, broadcastable, name)
 
     return make

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyt import primitives as prim
 from lazyt.dtypes import Strength
-from lazyt.expr import Op, Variable, describe
+from lazyt.expr import Handle, Op, Variable, describe
 from lazyt.scalar_ops import apply, convert, promoted
 from lazyt.tensor.convert import Axes, as_axes, as_axis, as_shape, as_tensor_variable
 
@@ -29,15 +29,18 @@ class Shape(Variable):
 
     def __getitem__(self, key: Any) -> Variable:
         bounds = (key.start, key.stop, key.step) if isinstance(key, slice) else (key,)
-        if not all(
-            bound is None or (hasattr(bound, "__index__") and not getattr(bound, "ndim", 0)) for bound in bounds
-        ):
+        if not all(bound is None or _is_plain_integer(bound) for bound in bounds):
             return super().__getitem__(key)
         if isinstance(key, slice):
             return Shape(self.entries[key])
         if not -len(self) <= key < len(self):
             raise IndexError(f"shape[{key}] is out of range for a variable with {len(self)} dimensions")
         return self.entries[key]
+
+
+def _is_plain_integer(x: Any) -> bool:
+    is_symbolic = isinstance(x, Variable) and not isinstance(x, Handle)
+    return hasattr(x, "__index__") and not is_symbolic and not getattr(x, "ndim", 0)
 
 
 def shape(x: Any) -> Variable:
