@@ -8,6 +8,7 @@ from typing import Any
 from lazyt.expr import Handle, Variable
 from lazyt.lazy.array import LazyArray, entry_of
 from lazyt.lazy.calls import as_lazy, holds
+from lazyt.lazy.sizes import Size, Sizes
 from lazyt.lazy.steps import shapes_of
 from lazyt.lazy.tape import Entry
 from lazyt.tensor.convert import as_tensor_variable, constant
@@ -15,15 +16,6 @@ from lazyt.tensor.indexing import Subtensor
 from lazyt.tensor.inspection import current_device
 
 LARGEST_COMPUTED_WHOLE = 2**20  # elements
-
-
-class Sizes(tuple[int, ...]):
-    """A shape as integers, with the methods of Theano's shape vector, such as `prod` and `eval`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not callable(getattr(Variable, name, None)):
-            raise AttributeError(f"a shape has no attribute {name!r}")
-        return getattr(constant(self, dtype="int64"), name)
 
 
 def _of_array(name: str) -> Any:
@@ -59,7 +51,7 @@ class Formula(Handle):
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        return math.prod(self.shape)
+        return Size(math.prod(self.shape))
 
     @property
     def device(self) -> str:
@@ -85,8 +77,14 @@ class Formula(Handle):
         self.array[as_lazy(key)] = as_lazy(value)
         self._node, self.is_written = None, True
 
+    def __len__(self) -> int:
+        return LazyArray.__len__(self)  # type: ignore[arg-type]
+
     def __iter__(self) -> Iterator[Variable]:
-        return map(self.__getitem__, range(LazyArray.__len__(self)))  # type: ignore[arg-type]
+        return map(self.__getitem__, range(len(self)))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.array, spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Formula, (self.node,)

@@ -128,6 +128,7 @@ newaxis = None
 __array_api_version__ = inspection.API_VERSIONS[-1]
 __array_namespace_info__ = inspection.NamespaceInfo
 
-lifting.lift(linalg, defined_in=linalg.__name__)
+for _module in (linalg, signal.conv, signal.pool):
+    lifting.lift(_module, defined_in=_module.__name__)
 for _module in (_sys.modules[__name__], linalg, nlinalg, slinalg, extra_ops, nnet, xlogx):
     lifting.lift(_module)

@@ -10,7 +10,8 @@ import numpy as np
 
 from lazyt import trees
 from lazyt.dtypes import Strength
-from lazyt.expr import Variable, is_tracing
+from lazyt.errors import MissingInputError
+from lazyt.expr import Handle, Variable, is_tracing
 from lazyt.inspection.explanation import Explanation
 from lazyt.lazy import tape
 from lazyt.lazy.array import LazyArray, is_array, is_data
@@ -31,6 +32,7 @@ def jit(function: Callable[..., Any] | None = None, *, static_argnames: str | Co
     strings, None, other hashable objects and the arguments in `static_argnames` reach it as they are, and each new
     value traces it again. Results are torch tensors if an argument is one, and then take part in autograd; else lazy
     arrays if an argument is one; else NumPy arrays. Called on symbolic variables, it extends their graph.
+    A formula such as `T.zeros(3)` counts as a lazy array, unless the function reads something symbolic.
     Its `explain` is like that of `lazyt.Function`.
     """
     if function is None:
@@ -96,7 +98,7 @@ class _Traces:
             if type(x) is np.ndarray:
                 kinds.append(kind_of(x.shape, x.dtype))
             elif isinstance(x, Variable):
-                return self._inlined(structure, leaves)
+                return self._call_with_variables(args, kwargs, instead)
             elif is_array(x):
                 kinds.append(kind_of(x.shape, x.dtype))
                 lazy += [k] if isinstance(x, LazyArray) else []
@@ -110,6 +112,21 @@ class _Traces:
             return instead(program, leaves)
         self.latest = program
         return trees.unflatten(returned, iter(_run(program, leaves, lazy, has_tensors)))
+
+    def _call_with_variables(self, args: Any, kwargs: Any, instead: Callable[..., Any] | None) -> Any:
+        """Formulas are data unless something symbolic is about, whose gradient or later value would be lost."""
+        leaves: list[Any] = []
+        structure = trees.flatten((args, kwargs), is_traced, leaves)
+        if all(isinstance(x, Handle) or not isinstance(x, Variable) for x in leaves):
+            args, kwargs = trees.unflatten(structure, (x.array if isinstance(x, Handle) else x for x in leaves))
+            args, kwargs = [*map(trees.released, args)], {name: trees.released(x) for name, x in kwargs.items()}
+            try:
+                is_pure = not self.call(args, kwargs, lambda program, _: program.shared)
+            except MissingInputError:
+                is_pure = False
+            if is_pure:
+                return self.call(args, kwargs, instead)
+        return self._inlined(structure, leaves)
 
     def _inlined(self, structure: trees.Structure, leaves: Sequence[Any]) -> Any:
         args, kwargs = trees.unflatten(structure, (as_tensor_variable(x) for x in leaves))
