@@ -14,8 +14,10 @@ from typing import Any
 
 import lazyt
 from lazyt.dtypes import Element, Strength, canonical
+from lazyt.errors import PLAIN_NAMES
 from lazyt.graph import toposort
 from lazyt.origins import ascribed
+from lazyt.refusals import Refusals
 
 
 class Op(Enum):
@@ -118,7 +120,7 @@ def _spread(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple | range) else arguments
 
 
-class Variable:
+class Variable(Refusals):
     """A symbolic array: one primitive applied to operands. Only its `name` ever changes."""
 
     __slots__ = ("__dict__", "__weakref__", "attr", "name", "op", "operands", "origin", "serial", "type")
@@ -232,7 +234,7 @@ class Variable:
 
     def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
         """Compute this expression, given a value for each placeholder in it."""
-        return lazyt.runtime.function.evaluate(self, inputs_to_values or {})
+        return lazyt.runtime.function.evaluate(self, {} if inputs_to_values is None else inputs_to_values)
 
     def __round__(self, digits: int | None = None) -> Variable:
         return self.round() if not digits else (self * 10.0**digits).round() / 10.0**digits
@@ -277,7 +279,8 @@ class Variable:
         if self.dtype == "bool":
             raise TypeError(
                 f"{describe(self)} is symbolic and has no truth value yet: "
-                "use T.switch instead of `if`, and & or | instead of `and` or `or`"
+                "use T.switch or lazyt.ifelse instead of `if`, lazyt.scan with until instead of `while`, "
+                "T.maximum instead of max(), and & or | instead of `and` or `or`"
             )
         return True
 
@@ -286,9 +289,6 @@ class Variable:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("a symbolic variable cannot be assigned to: use x = T.set_subtensor(x[index], value)")
-
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(f"{describe(self)} is symbolic: compile it with lazyt.function, or call its .eval()")
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """`lazyt.tensor`, so that code written for the Array API builds a graph."""
@@ -358,14 +358,8 @@ def describe(node: Variable) -> str:
     """A node as error messages name it."""
     while node.name is None and (node.op in (Op.DIMSHUFFLE, Op.PATTERN) or label(node) == "cast"):
         node = node.operands[0]  # conversions that users did not write
-    return label(node) if node.name is not None else f"the {label(node)} at {location(node)}"
-
-
-def describe_axis(node: Variable, axis: int) -> str:
-    """An axis as the user's own variable numbers it."""
-    while node.name is None and node.op is Op.DIMSHUFFLE and node.attr[axis] is not None:
-        node, axis = node.operands[0], node.attr[axis]
-    return f"axis {axis} of {describe(node)}"
+    name = label(node)
+    return name if node.name is not None else f"the {PLAIN_NAMES.get(name, name)} at {location(node)}"
 
 
 def location(node: Variable) -> str:

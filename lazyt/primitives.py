@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyt.dtypes import Strength, computed_in
-from lazyt.expr import Op, TensorType, Variable
+from lazyt.expr import Op, TensorType, Variable, location
 
 SIZE_TYPE = TensorType("int64", (), Strength.SIZE)
 
@@ -129,7 +129,7 @@ def position(index: Variable, extent: Variable, failure: Failure) -> Variable:
 
 def checked(x: Variable, is_bad: Variable, kind: type[Exception], message: str) -> Variable:
     """`x`, in a call that fails if any element of `is_bad` holds. The device tests that, as it does indices."""
-    check = position(cast(is_bad, "int64"), fixed_size(1), Failure(kind, (message,)))
+    check = position(cast(is_bad, "int64"), fixed_size(1), Failure(kind, (f"{message} ({location(is_bad)})",)))
     return Variable(Op.PATTERN, (x, check), None, x.type)
 
 

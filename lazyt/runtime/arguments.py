@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from lazyt.dtypes import FLOATS, INTEGERS
-from lazyt.expr import TensorType, Variable, describe
+from lazyt.expr import Handle, TensorType, Variable
 from lazyt.fusion.backends import Array, Backend
+from lazyt.naming import located
 from lazyt.runtime import devices
 from lazyt.tensor.convert import as_array, is_torch_tensor
 
@@ -17,7 +18,7 @@ class Expected:
     def __init__(self, x: Variable, position: int, allow_downcast: bool, backend: Backend) -> None:
         import torch
 
-        self.kind, self.what = x.type, f"argument {position} ({describe(x)})"
+        self.kind, self.what = x.type, f"argument {position} ({located(x)})"
         self.allow_downcast, self.backend = allow_downcast, backend
         self.dtype, self.ndim = np.dtype(x.dtype), -1 if any(x.broadcastable) else x.ndim
         self.tensor_type, self.tensor_dtype = torch.Tensor, getattr(torch, x.dtype)
@@ -40,7 +41,7 @@ class Expected:
 
 def checked(value: Any, kind: TensorType, what: str, allow_downcast: bool) -> Any:
     """`value` as an array or tensor of type `kind`, or a TypeError that starts with `what`."""
-    if isinstance(value, Variable):
+    if isinstance(value, Variable) and not isinstance(value, Handle):
         raise TypeError(f"{what} needs a value, not the symbolic {value!r}: use `givens` to substitute an expression")
     if not (is_torch_tensor(value) and str(value.dtype) == f"torch.{kind.dtype}"):
         try:

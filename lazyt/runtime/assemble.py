@@ -9,6 +9,7 @@ from lazyt.errors import MissingInputError, UnusedInputError
 from lazyt.expr import Op, Variable, describe, replace, walk
 from lazyt.fusion.planner import Graph
 from lazyt.graph import toposort
+from lazyt.naming import located, why_missing
 from lazyt.runtime.shared import Alias
 from lazyt.updates import checked_updates, conformed, default_updates, pairs
 
@@ -47,19 +48,17 @@ def assemble(
             break
         new_values += defaults
 
+    if missing := _missing(used, declared):
+        raise MissingInputError(why_missing(missing[0]))
     # The inputs that compile a cost also compile its gradient, even one that does not need them all.
     costs = [node.__dict__["seed_of"] for node in used if node.op is Op.CONSTANT and "seed_of" in node.__dict__]
     reached = {*used, *walk(substituted(costs))}
     for k, (x, placeholder) in enumerate(placeholders.items()):
         if placeholder not in reached and on_unused_input != "ignore":
-            message = f'input {k}, {describe(x)}, is not used; pass on_unused_input="ignore" to allow that'
+            message = f'input {k}, {located(x)}, is not used; pass on_unused_input="ignore" to allow that'
             if on_unused_input == "raise":
                 raise UnusedInputError(message)
             warnings.warn(message, stacklevel=3)
-    if missing := _missing(used, declared):
-        raise MissingInputError(
-            f"the outputs or updates need {describe(missing[0])}, which is not among the inputs or givens"
-        )
     written, targets = _on_originals(written, list(new_values), explicit)
     shared = dict.fromkeys([*(node for node in walk(written) if node.op is Op.SHARED), *targets])
     return Graph([*placeholders.values(), *shared], targets, written)

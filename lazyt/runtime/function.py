@@ -192,6 +192,8 @@ class _Compiled(dict[tuple[Any, ...], Function]):
 
 def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:
     """`variable.eval(values)`. The function is kept with the variable, for the next such call."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"eval takes a dict from placeholders to values, as in y.eval({{x: data}}), not {values!r:.80}")
     compiled = variable.__dict__.setdefault("_compiled", _Compiled())
     key = (config.device, *map(id, values))
     if key not in compiled:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt.expr import Op, TensorType, Variable, describe
+from lazyt.expr import Handle, Op, TensorType, Variable, describe
 from lazyt.interchange import to_numpy
 from lazyt.runtime import devices
 from lazyt.runtime.arguments import checked
@@ -93,7 +93,7 @@ def shared(
     The value is copied unless `borrow` is set. No axis broadcasts unless `broadcastable` says so.
     `allow_downcast` lets `set_value` lose precision; `strict` is accepted for Theano's sake and has no effect.
     """
-    if isinstance(value, Variable):
+    if isinstance(value, Variable) and not isinstance(value, Handle):
         raise TypeError(f"a shared variable needs a value, not the symbolic {value!r}")
     value = value if is_torch_tensor(value) else as_array(value)
     dtype = str(value.dtype).removeprefix("torch.")

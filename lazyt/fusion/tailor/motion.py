@@ -211,7 +211,7 @@ class _Motion:
         known |= dict(zip(rows, histories))
         totals = dict(zip(carried, finals[len(body.carries) :]))
         for x in self.added.keys() - totals.keys():
-            summed = prim.reduce(known[x], prim.Reduction("sum", (0,), "float64"), x.dtype)
+            summed = prim.reduce(known[x], prim.Reduction("sum", (0,), x.dtype), x.dtype)
             totals[x] = prim.dimshuffle(summed, range(1, summed.ndim))
         values = (
             constants
