@@ -10,9 +10,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import lazyt
+from lazyt import pickling
 from lazyt.dtypes import Element, Strength, canonical
 from lazyt.graph import toposort
 from lazyt.origins import ascribed
@@ -81,13 +82,17 @@ class TensorType:
     def __call__(self, name: str | None = None) -> Variable:
         return Variable(Op.INPUT, (), None, self, name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, (self.dtype, self.broadcastable, self.strength)  # which teaches NumPy bfloat16 if need be
+
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join('1' if unit else '?' for unit in self.broadcastable)}]"
 
 
 _COMMON_DTYPES = frozenset({"float32", "float64", "int64", "bool"})
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_serials = itertools.count()
+_serials = itertools.count(1)
+_newest_loaded = 0  # unpickled nodes keep their serials, and later nodes must be younger
 is_tracing = ContextVar("is_tracing", default=False)  # whether a function is running under `jit`
 
 
@@ -138,7 +143,7 @@ class Variable:
         self.type = type
         self.name = name
         self.origin = origin or ascribed.get() or _user_line()
-        self.serial = next(_serials)  # a node is always younger than its operands
+        self.serial = next(_serials) + _newest_loaded  # a node is always younger than its operands
 
     def rebuilt(self, operands: Sequence[Variable]) -> Variable:
         """The same operation on other operands of the same types."""
@@ -240,11 +245,22 @@ class Variable:
     def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
         return self // other, self % other
 
-    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
-        for name, value in ((state[0] or {}) | state[1]).items():
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduced(self, (_shell, (type(self), self.type, self.serial)), _links)
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes, slots = cast(tuple[Any, Any], object.__getstate__(self))
+        return {name: value for name, value in ((attributes or {}) | slots).items() if name not in _LEFT_OUT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
             setattr(self, name, value)
-        if self.op is not Op.SHARED:  # which its constructor has numbered
-            self.serial = next(_serials)
+
+    def __copy__(self) -> Variable:
+        copy = _shell(type(self), self.type, 0)
+        copy.serial = next(_serials) + _newest_loaded
+        copy.__setstate__(self.__getstate__())
+        return copy
 
     __hash__ = object.__hash__
 
@@ -308,11 +324,29 @@ class Variable:
         return f"<{label(self)}: {self.type}{made}>"
 
 
+_LEFT_OUT = ("type", "serial", "_compiled")  # of a node's state: its shell has two, and `eval` makes the third again
+
+
+def _shell(kind: type[Variable], tensor_type: TensorType, serial: int) -> Variable:
+    global _newest_loaded
+    if serial > _newest_loaded:
+        _newest_loaded = serial
+    node = object.__new__(kind)
+    node.type, node.serial = tensor_type, serial
+    return node
+
+
+def _links(node: Variable) -> list[Variable]:
+    """Its operands and attributes such as `default_update`, unless they have their own way to be pickled."""
+    return [x for x in (*node.operands, *vars(node).values()) if type(x).__reduce__ is Variable.__reduce__]
+
+
 class Handle(Variable):
     """Stands for `node` wherever a variable is taken, and for the lazy `array` among data. See `lazy.formulas`."""
 
     array: Any
     is_written = False  # once it is, it counts as a lazy array
+    __copy__ = None  # type: ignore[assignment]  # `copy` then goes by the subclass's `__reduce__`
 
     @property
     def node(self) -> Variable:
