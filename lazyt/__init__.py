@@ -2,7 +2,7 @@
 # ruff: noqa: F401
 
 from lazyt import tensor  # isort: skip  # first, as everything else is built on it
-from lazyt import gradient, graph_tools, ifelse, printing, sandbox, scan_module
+from lazyt import forks, gradient, graph_tools, ifelse, printing, sandbox, scan_module
 from lazyt.autodiff.products import Lop, Rop, grad
 from lazyt.autodiff.vmap import vmap
 from lazyt.errors import DisconnectedInputError, MissingInputError, UnusedInputError
@@ -17,6 +17,7 @@ from lazyt.runtime.in_out import In, Out, Param
 from lazyt.runtime.shared import SharedVariable, shared
 from lazyt.scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from lazyt.settings import config
+from lazyt.storage import load, save
 from lazyt.tracing.gradients import value_and_grad
 from lazyt.tracing.jit import jit
 from lazyt.user_ops import Apply, Op, as_op

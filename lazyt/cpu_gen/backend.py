@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 from lazyt import routines
-from lazyt.cpu_gen import entry, jit, matmul, threads
+from lazyt.capacity import check_room
+from lazyt.cpu_gen import callbacks, entry, jit, matmul, threads
 from lazyt.cpu_gen.driver import render
 from lazyt.cpu_gen.memory import LEAST_RECYCLED_BYTES, aligned, recycled
-from lazyt.cpu_gen.steps import INDEX_ERROR, PYTHON_ERROR, Layout
+from lazyt.cpu_gen.steps import INDEX_ERROR, Layout
 from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel
@@ -30,7 +31,6 @@ TARGET = Target(
 )
 
 _ALL_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1))  # NumPy would take address 0 for no memory
-_Ask = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
 class CpuBackend:
@@ -66,19 +66,13 @@ class _Workspace:
         self.layout = layout
         self.reserved = [aligned(0) for _ in layout.reserved]
         self.arena = aligned(0)
-        self.error: BaseException | None = None
 
-    def answer(self, k: int) -> int:
-        try:
-            request, words = self.layout.requests[k], self.report[self.layout.message_start :].tolist()
-            if isinstance(request, Library):
-                _call_library(request, words)
-            else:
-                self._grow(request.buffer, words[0])
-        except BaseException as error:  # it cannot pass through native code
-            self.error = error
-            return -1
-        return 0
+    def __call__(self, k: int) -> None:
+        request, words = self.layout.requests[k], self.report[self.layout.message_start :].tolist()
+        if isinstance(request, Library):
+            _call_library(request, words)
+        else:
+            self._grow(request.buffer, words[0])
 
     def _grow(self, buffer: Buffer, nbytes: int) -> None:
         old = self.reserved[k := self.layout.reserved.index(buffer)]
@@ -98,16 +92,17 @@ def _call_library(step: Library, words: list[int]) -> None:
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
-    is_large = math.prod(shape) * dtype.itemsize >= LEAST_RECYCLED_BYTES
+    is_large = check_room(math.prod(shape) * dtype.itemsize) >= LEAST_RECYCLED_BYTES
     return functools.partial(recycled if is_large else np.empty, shape, dtype)
 
 
 class Executable:
     def __init__(self, layout: Layout, image: jit.Object) -> None:
         self.layout, self.image, self.program = layout, image, layout.program
-        self.code = jit.Code(image, "run", {name: matmul.routine(*kind) for name, kind in layout.matmuls.items()})
+        imported = {name: matmul.routine(*kind) for name, kind in layout.matmuls.items()}
+        self.code = jit.Code(image, "run", imported | {callbacks.ASK: callbacks.routine()})
         self.workspace = _Workspace(layout)
-        self.ask = _Ask(self.workspace.answer)
+        self.caller = callbacks.caller(self.workspace)
 
     def __reduce__(self) -> tuple[type, tuple[Layout, jit.Object]]:
         return Executable, (self.layout, self.image)
@@ -127,9 +122,9 @@ class Executable:
             for result in self.program.results
             if result.is_preallocated
         ]
-        fixed, ask = [*self.program.constants.values(), frame, workspace.report], ctypes.cast(self.ask, ctypes.c_void_p)
+        fixed, caller = [*self.program.constants.values(), frame, workspace.report], self.caller.ctypes.data
         has_late_results = len(makers) < len(self.program.results)
-        run = entry.runner(call, self.code.address, ask.value or 0, makers, fixed, self._finish, has_late_results)
+        run = entry.runner(call, self.code.address, caller, makers, fixed, self._finish, has_late_results)
         return functools.partial(self._timed, run) if layout.timing_words else run
 
     def _timed(self, run: Runner, *arrays: object) -> list[np.ndarray] | None:
@@ -149,8 +144,6 @@ class Executable:
 
     def _error(self, status: int) -> BaseException:
         report = self.workspace.report.tolist()
-        if status == PYTHON_ERROR:
-            return self.workspace.error  # type: ignore[return-value]
         if status == INDEX_ERROR:
             return self.program.index_error(report)  # type: ignore[return-value]
         return self.layout.checks[status - 1].failure.exception(report[self.layout.message_start :])

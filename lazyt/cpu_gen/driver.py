@@ -9,17 +9,17 @@ from lazyt.fusion.schedule import Program, Target
 
 
 def render(program: Program, target: Target, pinned: Mapping[Symbol, int]) -> Layout:
-    """`run(arrays, threads, ask)` returns 0, INDEX_ERROR, PYTHON_ERROR, or k for the failure of `checks[k - 1]`.
+    """`run(arrays, threads, caller)` returns 0, INDEX_ERROR, PYTHON_ERROR, or k for the failure of `checks[k - 1]`.
 
     `arrays` has the addresses of the arguments, the results that are preallocated, the constants, the frame and the
-    report. `ask(k)` has Python carry out `requests[k]`.
+    report. Python carries out `requests` for the `caller`, as `callbacks` describes.
     """
     layout = Layout(program, target, pinned)
     f = layout.module.function("run", ["ptr", "int64", "int64"], exported=True)
     passed = [*program.arguments, *(r.buffer for r in program.results if r.is_preallocated), *program.constants]
     *arrays, frame, report = (f.load(f.offset(f.parameters[0], k), "ptr") for k in range(len(passed) + 2))
     arena = f.load(f.offset(report, layout.arena_word), "ptr")
-    writer = StepWriter(layout, f, frame, report, arena, f.parameters[1])
+    writer = StepWriter(layout, f, frame, report, arena, f.parameters[2], f.parameters[1])
     writer.pointers |= dict(zip(passed, arrays))
     regions: dict[int, Register] = {}
     for buffer, slot in program.slots.items():

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
-from lazyt.cpu_gen import jit, threads
+from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Module, Register, constant
 from lazyt.fusion.backends import Call, Runner
 from lazyt.interchange import span_of
@@ -19,7 +20,7 @@ _CONTIGUOUS, _ALIGNED = 0x1, 0x100
 _FAST_CALL = 0x80  # Python's flag for a builtin that takes its arguments as a C array
 
 # The table has these words, then the fields of each argument, then the addresses that the program gets.
-_WORDS = ("program", "ask", "arguments", "results", "always_finishes", "ndarray", "none")
+_WORDS = ("program", "caller", "arguments", "results", "always_finishes", "ndarray", "none")
 _FIELDS = ("code", "ndim", "flags", "layout", "low", "high", "is_updated", "compared_bytes", "value", "last_address")
 # The builtin's `self` is a tuple of these, then of a maker for each result, then of whatever must stay alive.
 _TABLE, _THREADS, _FINISH, _MAKERS = range(4)
@@ -32,7 +33,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 def runner(
     call: Call,
     program: int,
-    ask: int,
+    caller: int,
     makers: Sequence[Callable[[], np.ndarray]],
     fixed: Sequence[np.ndarray],
     finish: Callable[[int, list[np.ndarray]], list[np.ndarray]],
@@ -40,10 +41,10 @@ def runner(
 ) -> Runner:
     """Runs `program` on its arguments, new results from `makers`, and the `fixed` arrays.
 
-    A status other than 0 goes to `finish`, with the results.
+    An exception from a callback is raised. Any other status than 0 goes to `finish`, with the results.
     """
     layouts = [np.array([array.shape, array.strides], np.int64) for array in call.arrays]
-    words = [program, ask, len(call.arrays), len(makers), always_finishes, id(np.ndarray), id(None)]
+    words = [program, caller, len(call.arrays), len(makers), always_finishes, id(np.ndarray), id(None)]
     for k, (array, layout) in enumerate(zip(call.arrays, layouts)):
         code = f"{array.dtype.kind}{array.dtype.char}{array.dtype.byteorder}".encode()
         value = array.tobytes() if k in call.scalars else b""
@@ -51,7 +52,7 @@ def runner(
         words += [_word(code), array.ndim, flags, layout.ctypes.data, span.start * array.itemsize]
         words += [span.stop * array.itemsize, k in call.updated, len(value), _word(value), 0]
     words += [0] * (len(call.arrays) + len(makers)) + [array.ctypes.data for array in fixed]
-    state = np.array(words, np.int64), threads.available, finish, *makers, layouts, fixed
+    state = np.array(words, np.int64), torch.get_num_threads, finish, *makers, layouts, fixed
     return _new_builtin(_method()[0].ctypes.data, state, None)
 
 
@@ -168,11 +169,14 @@ class _Entry:
         available = f.call("PyLong_AsLongLong", [number], "int64")
         f.call("Py_DecRef", [number])
         interpreter = f.call("PyEval_SaveThread", [], "ptr")
-        program, ask = self._word("program", "ptr"), self._word("ask")
-        status = f.emit(f"call i64 {program.name}({self.addresses}, {available}, {ask})", "int64")
+        program, caller = self._word("program", "ptr"), self._word("caller")
+        status = f.emit(f"call i64 {program.name}({self.addresses}, {available}, {caller})", "int64")
         f.call("PyEval_RestoreThread", [interpreter])
         with f.when(f.equal(f.binary("or", status, self._word("always_finishes")), 0)):
             f.leave(f.convert("ptrtoint", results, "int64"))
+        with f.when(f.binary("icmp ne", f.call("PyErr_Occurred", [], "int64"), 0)):
+            f.call("Py_DecRef", [results])
+            f.leave(constant(0))
         pair = self._made(f.call("PyTuple_New", [constant(2)], "ptr"), [results])
         f.call("PyTuple_SetItem", [pair, constant(1), results], "int32")
         f.call(

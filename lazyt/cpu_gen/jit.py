@@ -13,7 +13,9 @@ import llvmlite
 import llvmlite.binding as llvm
 import torch
 
-from lazyt import cache
+from lazyt import cache, forks
+
+LIBRARIES_FOR_A_LINKER = 32
 
 
 class VectorUnit(NamedTuple):
@@ -53,16 +55,22 @@ def address_of(symbol: str) -> int | None:
 
 
 @functools.cache
-def _engine() -> tuple[Any, Any]:
+def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
+    return llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), reloc="pic", codemodel="small"
     )
-    return machine, llvm.create_lljit_compiler(machine, use_jit_link=True)
 
 
-_compiling = threading.Lock()
+@functools.lru_cache(1)
+def _linker(generation: int) -> Any:
+    """A linker keeps some memory for each library that it has had, until it goes with the last of them."""
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=True)
+
+
+forks.awaited_by_fork(llvm.ffi.lib._lock)  # llvmlite's own, which it also takes to unload code
+_compiling = forks.awaited_by_fork(threading.Lock())
 _library_numbers = itertools.count()
 
 
@@ -82,7 +90,8 @@ class Code:
             if address := routines[name].address if name in routines else address_of(name):
                 builder.import_symbol(name, address)
         with _compiling:
-            self._library = builder.link(_engine()[1], f"lazyt{next(_library_numbers)}")
+            number = next(_library_numbers)
+            self._library = builder.link(_linker(number // LIBRARIES_FOR_A_LINKER), f"lazyt{number}")
         self.address: int = self._library[entry]
 
 
@@ -94,7 +103,7 @@ def routine(name: str, settings: object, make: Callable[[], Object]) -> Code:
 @functools.lru_cache(256)
 def compiled(source: str) -> bytes:
     with _compiling:
-        return cache.fetch((host(), source), lambda: _object_code(source, _engine()[0]))
+        return cache.fetch((host(), source), lambda: _object_code(source, _machine()))
 
 
 def _object_code(source: str, machine: Any) -> bytes:
@@ -103,5 +112,8 @@ def _object_code(source: str, machine: Any) -> bytes:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    (manager := passes.getModulePassManager()).run(module, passes)
+    # llvmlite's own `close` finds the empty method of another base class, and leaks every pass.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
     return machine.emit_object(module)

@@ -6,6 +6,8 @@ import weakref
 
 import numpy as np
 
+from lazyt.capacity import check_room
+
 CACHE_LINE = 64
 LEAST_RECYCLED_BYTES = 2**17  # malloc itself recycles less
 MOST_SPARE_BYTES = 2**30
@@ -15,7 +17,7 @@ _spares: collections.deque[np.ndarray] = collections.deque(maxlen=MOST_SPARES)  
 
 
 def aligned(nbytes: int) -> np.ndarray:
-    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+    memory = np.empty(check_room(nbytes) + CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:nbytes]
 
 

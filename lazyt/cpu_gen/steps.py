@@ -1,9 +1,9 @@
 """Writes a schedule's steps into an LLVM function."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
+from lazyt.cpu_gen import callbacks
 from lazyt.cpu_gen.builder import Function, Module, Register, constant
 from lazyt.cpu_gen.memory import CACHE_LINE
 from lazyt.cpu_gen.operations import cast, polynomial
@@ -34,6 +34,10 @@ from lazyt.fusion.schedule import (
 INDEX_ERROR, PYTHON_ERROR = -1, -2
 MOST_STACK_BYTES = 512
 MOST_INLINED_KERNELS = 100  # into one loop; LLVM's time grows faster than a function's size
+WORK_BETWEEN_POLLS = 2**22  # in additions of one element; about a millisecond, and far less than a second at worst
+WORK_OF_A_STEP = 16  # besides its kernels
+SPINS_BEFORE_SLEEP = 2**22
+MOST_BYTES = 2**62
 
 
 class Layout:
@@ -67,19 +71,24 @@ class Layout:
 
 
 class StepWriter:
-    """`threads` is None inside a resident loop's tile, which has just its own."""
+    """`threads` is None inside a resident loop's tile, which has just its own.
+
+    `caller` is 0 on threads other than the one that made the call.
+    """
 
     def __init__(
-        self, layout: Layout, f: Function, frame: Register, report: Register, arena: Register, threads: Register | None
+        self,
+        layout: Layout,
+        f: Function,
+        frame: Register,
+        report: Register,
+        arena: Register,
+        caller: Register,
+        threads: Register | None,
     ) -> None:
-        self.layout, self.f, self.frame, self.report, self.arena, self.threads = (
-            layout,
-            f,
-            frame,
-            report,
-            arena,
-            threads,
-        )
+        self.layout, self.f, self.frame, self.report, self.arena = layout, f, frame, report, arena
+        self.caller, self.threads = caller, threads
+        self.work_left = f.variable(constant(WORK_BETWEEN_POLLS))
         self.values: dict[Atom, Register] = {s: f.load(f.offset(frame, k)) for k, s in enumerate(layout.symbols)}
         self.values |= {symbol: constant(value) for symbol, value in layout.pinned.items()}
         self.variables: dict[Atom, Register] = {}
@@ -113,7 +122,7 @@ class StepWriter:
     def steps(self, steps: Sequence[Step], inline: bool) -> None:
         f = self.f
         for step in steps:
-            started = self._now() if step in self.layout.timing_words else None
+            started = callbacks.now(f) if step in self.layout.timing_words else None
             match step:
                 case Launch():
                     self._launch(step.kernel, inline)
@@ -125,8 +134,9 @@ class StepWriter:
                 case Copy():
                     nbytes = self.index(step.count * ITEMSIZE[step.source.dtype])
                     f.copy(self._pointer(step.destination), self._pointer(step.source), nbytes)
+                    self._spend(step.count)
                 case Reserve():
-                    nbytes = self.index(step.count * ITEMSIZE[step.buffer.dtype])
+                    nbytes = self._bytes(step)
                     with f.when(f.less(f.load(f.offset(self._reservation(step.buffer), 1)), nbytes)):
                         self._ask(step, nbytes)
                 case Let():
@@ -148,15 +158,41 @@ class StepWriter:
                     self._resident(step)
             if started:
                 for word, more in enumerate(
-                    [constant(1), f.subtract(self._now(), started)], self.layout.timing_words[step]
+                    [constant(1), f.subtract(callbacks.now(f), started)], self.layout.timing_words[step]
                 ):
                     f.store(f.add(f.load(total := f.offset(self.report, word)), more), total)
 
-    def _now(self) -> Register:
-        """In nanoseconds."""
-        f, reading = self.f, self.f.allocate("int64", count=2)
-        f.call("clock_gettime", [constant(time.CLOCK_MONOTONIC, "int32"), reading], "int32")
-        return f.add(f.multiply(f.load(reading), 10**9), f.load(f.offset(reading, 1)))
+    def _spend(self, work: Index | int) -> None:
+        """Counting work, not steps, spaces the polls evenly whatever a step costs, and needs no clock."""
+        amount = self.index(work) if isinstance(work, Index) else work
+        self.f.store(self.f.subtract(self.f.load(self.work_left), amount), self.work_left)
+
+    def _poll_when_due(self) -> None:
+        """Leave if a signal handler has raised, or another worker has failed."""
+        f = self.f
+        is_due = f.call("llvm.expect.i1", [f.less(f.load(self.work_left), 0), constant(False, "bool")], "bool")
+        with f.when(is_due):
+            f.store(WORK_BETWEEN_POLLS, self.work_left)
+            self._call_back(callbacks.POLL)
+            if self.status:
+                with f.when(f.binary("icmp ne", _shared_word(f, self.status), 0)):
+                    f.leave(constant(0))
+
+    def _call_back(self, k: int) -> None:
+        with self.f.when(callbacks.has_raised(self.f, self.caller, k)):
+            self._fail(constant(PYTHON_ERROR))
+
+    def _bytes(self, step: Reserve) -> Register:
+        """MOST_BYTES where the product of the sizes would wrap round, and so seem small."""
+        f, nbytes = self.f, step.count * ITEMSIZE[step.buffer.dtype]
+        estimate = constant(0.0, "float64")
+        for monomial, coefficient in nbytes.terms.items():
+            term = constant(float(coefficient), "float64")
+            for atom in monomial:
+                term = f.binary("fmul", term, f.convert("sitofp", self.index(atom.index), "float64"))
+            estimate = f.binary("fadd", estimate, term)
+        is_huge = f.binary("fcmp ogt", estimate, constant(float(MOST_BYTES), "float64"))
+        return f.select(is_huge, MOST_BYTES, self.index(nbytes))
 
     def _fail(self, status: Register) -> None:
         if self.status:
@@ -175,12 +211,9 @@ class StepWriter:
         self.f.store(value, self.variables[symbol])
 
     def _ask(self, request: Reserve | Library, *words: Register) -> None:
-        f, requests = self.f, self.layout.requests
         self.say(*words)
-        ask = f.convert("inttoptr", f.parameters[2], "ptr")
-        with f.when(f.less(f.emit(f"call i64 {ask.name}({constant(len(requests))})", "int64"), 0)):
-            self._fail(constant(PYTHON_ERROR))
-        requests.append(request)
+        self._call_back(len(self.layout.requests))
+        self.layout.requests.append(request)
 
     def _read(self, buffer: Buffer) -> Register:
         return cast(self.f, self.f.load(self._pointer(buffer), stored_as(buffer.dtype)), "int64")
@@ -204,6 +237,7 @@ class StepWriter:
             call_in_parallel(self.f, name, arguments, self.index(function.work // WORK_FOR_A_THREAD), self.threads)
         else:
             self.f.call(name, arguments)
+        self._spend(function.work)
 
     def _matmul(self, step: Matmul) -> None:
         f, dtype, (*batch, rows, columns) = self.f, step.out.buffer.dtype, step.shape
@@ -222,6 +256,7 @@ class StepWriter:
             call_in_parallel(
                 f, name, [*pointers, *numbers, constant(int(step.is_packed))], wanted, self.threads, "int64"
             )
+        self._spend(product([*step.shape, step.depth]))
 
     def _loop(self, step: Loop) -> None:
         f, after = self.f, self.f.label()
@@ -230,22 +265,24 @@ class StepWriter:
             self.values[step.counter] = counter
             self.steps(step.body, inline=len(step.body) <= MOST_INLINED_KERNELS)
             self._assign(step.steps_taken, f.add(counter, 1))
+            self._spend(WORK_OF_A_STEP)
+            self._poll_when_due()
             if step.stop:
                 f.branch(f.less(0, self._read(step.stop)), after)
         del self.values[step.counter]
 
     def _resident(self, step: Resident) -> None:
         """The threads meet once for the whole loop, and each takes a run of its tiles."""
-        layout, status = self.layout, self.f.variable(constant(0))
+        layout, status, finished = self.layout, self.f.variable(constant(0)), self.f.variable(constant(0))
         touched = (b for inner in schedule.all_steps(step.body) for b in schedule.own_buffers(inner))
         buffers = [b for b in dict.fromkeys(touched) if b not in step.private and b is not layout.program.errors]
         symbols = [s for s in (*self.values, *self.variables) if s not in layout.program.hints.values]
-        pointers = [self.frame, self.report, self.arena, status, *map(self._pointer, buffers)]
+        pointers = [self.caller, status, self.frame, self.report, self.arena, *map(self._pointer, buffers)]
         arguments = [*pointers, *(self.index(symbol.index) for symbol in symbols)]
         name = f"tiles.{len(layout.module.functions)}"
         f = layout.module.function(name, [*(x.dtype for x in arguments), "int64", "int64"], "noinline")
-        frame, report, arena, failure, *rest, worker, workers = f.parameters
-        inner = StepWriter(layout, f, frame, report, arena, None)
+        caller, failure, frame, report, arena, *rest, worker, workers = f.parameters
+        inner = StepWriter(layout, f, frame, report, arena, f.select(f.equal(worker, 0), caller, 0), None)
         inner.status = failure
         inner.pointers |= dict(zip(buffers, rest))
         inner.values |= dict(zip(symbols, rest[len(buffers) :]))
@@ -256,8 +293,33 @@ class StepWriter:
         with f.loop(first, end) as tile:
             inner.values[step.counter] = tile
             inner.steps(step.body, inline=True)
-        call_in_parallel(
-            self.f, name, arguments, self.index(call("min", step.tiles, layout.target.workers)), self.threads
-        )
+        wanted = self.index(call("min", step.tiles, layout.target.workers))
+        call_in_parallel(self.f, _with_a_vigil(f).name, [finished, *arguments], wanted, self.threads)
+        self._spend(WORK_BETWEEN_POLLS // 16)  # the tiles' own count is lost
         with self.f.when(self.f.binary("icmp ne", outcome := self.f.load(status), 0)):
             self._fail(outcome)
+
+
+def _shared_word(f: Function, pointer: Register) -> Register:
+    return f.emit(f"load atomic volatile i64, {pointer} monotonic, align 8", "int64")
+
+
+def _with_a_vigil(tiles: Function) -> Function:
+    """Only the calling thread can run signal handlers, so after its own tiles it polls until the others are done.
+
+    The function takes a count of finished workers, then the parameters of `tiles`.
+    """
+    f = tiles.module.function(f"{tiles.name}.vigil", ["ptr", *(x.dtype for x in tiles.parameters)])
+    finished, caller, status, *_, worker, workers = f.parameters
+    f.call(tiles.name, f.parameters[1:])
+    with f.when(f.less(0, worker)):
+        f.emit(f"atomicrmw add {finished}, i64 1 monotonic", "int64")
+        f.leave(constant(0))
+    with f.loop(0, 2**62, after=(after := f.label())) as spins:
+        f.branch(f.equal(_shared_word(f, finished), f.subtract(workers, 1)), after)
+        with f.when(f.less(SPINS_BEFORE_SLEEP, spins)):
+            f.branch(f.binary("icmp ne", _shared_word(f, status), 0), after)
+            f.call("usleep", [constant(20, "int32")], "int32")
+            with f.when(callbacks.has_raised(f, caller, callbacks.POLL)):
+                f.store(PYTHON_ERROR, status)
+    return f

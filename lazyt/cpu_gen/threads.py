@@ -3,19 +3,10 @@
 import os
 from collections.abc import Sequence
 
-import torch
-
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Function, Register, constant
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_count = [torch.get_num_threads]
-# The pool's threads do not exist in a forked child, where waiting for them would hang.
-os.register_at_fork(after_in_child=lambda: _count.insert(0, lambda: 1))
-
-
-def available() -> int:
-    return _count[0]()
 
 
 def call_in_parallel(

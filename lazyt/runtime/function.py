@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
-import threading
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from lazyt.runtime import devices
 from lazyt.runtime.assemble import assemble
 from lazyt.runtime.in_out import In, Out, Signature
 from lazyt.runtime.plans import Plans
+from lazyt.runtime.turns import Turn
 from lazyt.settings import config
 from lazyt.tensor.convert import as_tensor_variable, is_torch_tensor
 from lazyt.updates import pairs
@@ -82,7 +83,7 @@ class Function:
         profile: bool,
         guard: NanGuardMode | None,
     ) -> None:
-        self._keys, self._is_single = keys, is_single
+        self._graph, self._keys, self._is_single, self._guard = graph, keys, is_single, guard
         inputs = signature.variables
         self.name, self.inputs, self._signature = name, inputs, signature
         self._backend = devices.current_backend()
@@ -93,8 +94,20 @@ class Function:
         updated = set(graph.updated)
         self._updated = {k: x for k, x in enumerate(self._shared, len(inputs)) if x in updated}
         self._converters = signature.converters(self._backend)
-        self._lock = threading.Lock()
+        self._turn = Turn(x.turn for x in self._shared)
         self._repeat: Runner = _never  # runs a call that is just like the last one, or gives None
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """The graph as it was written, and the options. A copy compiles for the device of its own process."""
+        graph = dataclasses.replace(self._graph)
+        return graph, self._signature, self._keys, self._is_single, self.name, bool(self.profile), self._guard
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Function.__init__(self, *state)
+
+    def get_shared(self) -> list[SharedVariable]:
+        """The shared variables that it reads or updates, random states and the defaults that it updates included."""
+        return list(self._shared)
 
     @property
     def maker(self) -> SimpleNamespace:
@@ -103,9 +116,20 @@ class Function:
         return SimpleNamespace(fgraph=SimpleNamespace(inputs=graph.leaves, outputs=graph.optimised))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
-            if kwargs or (results := self._repeat(*args, *map(_data_of, self._shared))) is None:
-                results = self._call(args, kwargs)
+        turn = self._turn
+        while True:  # `turn.taken()`, written out because that costs as much as a small call
+            with (lock := turn.lock):
+                if lock is not turn.lock:
+                    continue
+                if turn.is_running:
+                    raise RuntimeError(f"{self!r} was called from inside its own call: call a copy.copy of it there")
+                try:
+                    turn.is_running = True
+                    if kwargs or (results := self._repeat(*args, *map(_data_of, self._shared))) is None:
+                        results = self._call(args, kwargs)
+                finally:
+                    turn.is_running = False
+            break
         return results[0] if self._is_single else results if self._keys is None else dict(zip(self._keys, results))
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -127,7 +151,7 @@ class Function:
         Without arguments it is the plan for the latest call. It needs no GPU and runs no kernel.
         """
         arrays = self._arguments(args, kwargs) if args or kwargs or not self.inputs else None
-        with self._lock:
+        with self._turn.taken():
             return explain(self._plans, None if arrays is None else arrays + [x.data for x in self._shared], target)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -185,14 +209,9 @@ class Function:
         return f"<lazyt function {self.name or ''}({inputs}) -> ({outputs}){updates}>"
 
 
-class _Compiled(dict[tuple[Any, ...], Function]):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, ()  # a copy of a variable starts with no compiled code
-
-
 def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:
     """`variable.eval(values)`. The function is kept with the variable, for the next such call."""
-    compiled = variable.__dict__.setdefault("_compiled", _Compiled())
+    compiled = variable.__dict__.setdefault("_compiled", {})
     key = (config.device, *map(id, values))
     if key not in compiled:
         compiled[key] = function(list(values), variable, on_unused_input="ignore")

@@ -9,7 +9,10 @@ from lazyt.expr import Op, TensorType, Variable, describe
 from lazyt.interchange import to_numpy
 from lazyt.runtime import devices
 from lazyt.runtime.arguments import checked
+from lazyt.runtime.turns import Turn
 from lazyt.tensor.convert import as_array, is_torch_tensor
+
+_OF_THIS_PROCESS = ("backend", "is_lent", "is_live", "tensor", "turn")
 
 
 class SharedVariable(Variable):
@@ -19,12 +22,15 @@ class SharedVariable(Variable):
     `is_live` once it has been handed out as the tensor that follows the value.
     """
 
-    __slots__ = ("allow_downcast", "backend", "data", "is_lent", "is_live", "tensor")
+    __slots__ = ("allow_downcast", "backend", "data", "is_lent", "is_live", "tensor", "turn")
 
     def __init__(self, value: Any, kind: TensorType, name: str | None, allow_downcast: bool, borrow: bool) -> None:
         super().__init__(Op.SHARED, (), None, kind, name)
-        self.backend = devices.current_backend()
         self.allow_downcast = allow_downcast
+        self._start(value, borrow)
+
+    def _start(self, value: Any, borrow: bool) -> None:
+        self.backend, self.turn = devices.current_backend(), Turn()
         self.set_value(value, borrow)
 
     def hold(self, data: Any, backend: devices.Backend, is_lent: bool) -> None:
@@ -37,28 +43,36 @@ class SharedVariable(Variable):
 
         With both, the result is the live tensor, which updates write into for as long as its shape stays the same.
         """
-        self.is_lent |= borrow
-        self.is_live |= borrow and return_internal_type
-        tensor = self.tensor if borrow or (self.tensor.is_cuda and not return_internal_type) else self.tensor.clone()
-        return tensor if return_internal_type else to_numpy(tensor)
+        with self.turn.taken():
+            self.is_lent |= borrow
+            self.is_live |= borrow and return_internal_type
+            needs_no_copy = borrow or (self.tensor.is_cuda and not return_internal_type)
+            tensor = self.tensor if needs_no_copy else self.tensor.clone()
+            return tensor if return_internal_type else to_numpy(tensor)
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replace the value with one of the same dtype and rank. With `borrow`, use its memory if that is possible."""
         value = checked(new_value, self.type, f"the value of {describe(self)}", self.allow_downcast)
         tensor = devices.as_tensor(value, self.backend.device)
-        may_overwrite = hasattr(self, "tensor") and (self.is_live or not self.is_lent)
-        if may_overwrite and not borrow and self.tensor.shape == tensor.shape:
-            self.tensor.copy_(tensor)
-        else:
-            self.hold(tensor if borrow else tensor.clone(), self.backend, borrow)
+        with self.turn.taken():
+            may_overwrite = hasattr(self, "tensor") and (self.is_live or not self.is_lent)
+            if may_overwrite and not borrow and self.tensor.shape == tensor.shape:
+                self.tensor.copy_(tensor)
+            else:
+                self.hold(tensor if borrow else tensor.clone(), self.backend, borrow)
 
     def __repr__(self) -> str:
         tensor, name = getattr(self, "original", self).tensor, "" if self.name is None else f" {self.name!r}"
         return f"<shared{name}: {self.dtype}{list(tensor.shape)} on {tensor.device}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self.get_value(), self.name, False, self.allow_downcast, False, self.broadcastable)
-        return shared, arguments, (self.__dict__, {})
+    def __getstate__(self) -> dict[str, Any]:
+        """With the value as a NumPy array, which loads on any device."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in _OF_THIS_PROCESS}
+        return state | {"data": self.get_value()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._start(self.data, borrow=False)
 
 
 class Alias(SharedVariable):
@@ -76,8 +90,7 @@ class Alias(SharedVariable):
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         self.original.set_value(new_value, borrow)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Alias, (self.original,), (self.__dict__, {})
+    __getstate__, __setstate__ = Variable.__getstate__, Variable.__setstate__
 
 
 def shared(

@@ -12,10 +12,10 @@ import triton
 from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Kernel
-from lazyt.fusion.schedule import Bundle, Launch, Loop, Program, Resident, Step, Target
+from lazyt.fusion.schedule import Bundle, Launch, Loop, Program, Resident, Step, Target, written_buffers
 from lazyt.interchange import to_torch
 from lazyt.triton_gen import compiler, interpreter
-from lazyt.triton_gen.memory import Layout, Memory
+from lazyt.triton_gen.memory import Layout, Memory, empty
 from lazyt.triton_gen.render import render, render_bundle
 from lazyt.triton_gen.resident import WINDOW, Window, render_resident
 from lazyt.triton_gen.run import Action, Compiled, Recordings, Run, TimedRun, in_batches, perform
@@ -143,6 +143,16 @@ def _render(steps: Sequence[Step], program: Program) -> dict[Kernel | Bundle | R
     return rendered
 
 
+def _first_update(steps: Sequence[Step | tuple[Step, ...]], program: Program) -> int:
+    def is_update(step: Step | tuple[Step, ...]) -> bool:
+        if isinstance(step, tuple):
+            return any(map(is_update, step))
+        return not written_buffers(step).isdisjoint(arguments)
+
+    arguments = set(program.arguments)
+    return next((k for k, step in enumerate(steps) if is_update(step)), len(steps))
+
+
 class Executable:
     """Its temporaries stay in one arena between calls, so that recorded launches find them at the same addresses."""
 
@@ -158,7 +168,11 @@ class Executable:
             key: (code, Tuned(code.source, backend) if code.is_tunable else backend.launcher(code.source))
             for key, code in rendered.items()
         }
-        self.compiled = Compiled(program, in_batches(program.steps), kernels, window)
+        # Ctrl-C waits for a batch that has updates, and the interpreter's launches last until the kernel ends.
+        loops = (k + 1 for k, step in enumerate(program.steps) if isinstance(step, Resident))
+        cut = max(loops, default=0) if backend.device.type == "cpu" else 0
+        steps = [*in_batches(program.steps[:cut]), *in_batches(program.steps[cut:])]
+        self.compiled = Compiled(program, steps, kernels, window, _first_update(steps, program))
         self.constants = {b: to_torch(array.copy()).to(backend.device) for b, array in program.constants.items()}
         self.recordings = Recordings(backend.record)
         self.arenas: dict[object, torch.Tensor] = {}  # for the latest stream
@@ -192,6 +206,6 @@ class Executable:
         if (arena := self.arenas.get(stream)) is None or len(arena) < nbytes:
             self.arenas.clear()
             with torch.inference_mode(False):
-                arena = torch.empty(nbytes, dtype=torch.uint8, device=self.backend.device)
+                arena = empty([nbytes], "uint8", self.backend.device)
             self.arenas = {} if stream is None else {stream: arena}
         return arena

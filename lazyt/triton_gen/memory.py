@@ -1,9 +1,11 @@
 """Where one call's buffers are. All memory whose size is known is allocated before any kernel runs."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
 
+from lazyt.capacity import check_room
 from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer
@@ -11,6 +13,18 @@ from lazyt.fusion.schedule import Program
 from lazyt.interchange import span_of
 
 ALIGNMENT = 256  # bytes, which cuBLAS's quickest kernels want
+
+
+def empty(shape: Sequence[int], dtype: str, device: torch.device) -> torch.Tensor:
+    nbytes = math.prod(shape) * ITEMSIZE[dtype]
+    if device.type == "cpu" or nbytes >= 2**62:
+        check_room(nbytes)
+    try:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+    except RuntimeError as error:
+        if device.type == "cpu" or isinstance(error, torch.OutOfMemoryError):
+            raise MemoryError(f"{device} has no room for {nbytes:,} more bytes") from error
+        raise
 
 
 class Layout:
@@ -42,7 +56,7 @@ class Memory(dict[Buffer, torch.Tensor]):
         self.whole = {**given, **{buffer: self._empty(buffer, shape) for buffer, shape in layout.results.items()}}
 
     def _empty(self, buffer: Buffer, shape: Sequence[int]) -> torch.Tensor:
-        return self.arena.new_empty(shape, dtype=getattr(torch, buffer.dtype))
+        return empty(shape, buffer.dtype, self.arena.device)
 
     def __missing__(self, buffer: Buffer) -> torch.Tensor:
         if buffer in self.whole:
