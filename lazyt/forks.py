@@ -3,9 +3,14 @@
 import functools
 import os
 import sys
+import threading
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 Lock = TypeVar("Lock")
+
+_awaited: list[Any] = []
+_forking = threading.local()
 
 
 def freed_in_child(lock: Lock) -> Lock:
@@ -14,11 +19,23 @@ def freed_in_child(lock: Lock) -> Lock:
     return lock
 
 
-def awaited_by_fork(lock: Any) -> Any:
-    """For a global lock over state that a child could not use half changed. Forks take later ones first."""
-    release = functools.partial(lock.__exit__, None, None, None)
-    os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
+def awaited_by_fork(lock: Any, is_innermost: bool = False) -> Any:
+    """For a global lock over state that a child could not use half changed.
+
+    One that finalisers take `is_innermost`: a thread may need it while it holds any other.
+    """
+    _awaited.insert(len(_awaited) if is_innermost else 0, lock)
     return lock
+
+
+def _take_awaited() -> None:
+    _forking.held = ExitStack()
+    for lock in _awaited.copy():
+        _forking.held.enter_context(lock)
+
+
+def _release_awaited() -> None:
+    _forking.held.close()
 
 
 def _leave_the_thread_pool() -> None:
@@ -36,6 +53,7 @@ def _free_cached_properties() -> None:
                 vars(member)["lock"]._at_fork_reinit()
 
 
+os.register_at_fork(before=_take_awaited, after_in_parent=_release_awaited, after_in_child=_release_awaited)
 os.register_at_fork(after_in_child=_leave_the_thread_pool)
 if sys.version_info < (3, 12):
     os.register_at_fork(after_in_child=_free_cached_properties)

@@ -38,12 +38,15 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")
     with tempfile.TemporaryDirectory(prefix=".lazyt-", dir=target.parent) as folder:
+        (draft := Path(folder, "draft")).touch()
+        mode = (target if target.exists() else draft).stat().st_mode  # safetensors would make it private
         try:
-            save_file(tensors, draft := Path(folder, "draft"), {VERSION_KEY: VERSION})
+            save_file(tensors, draft, {VERSION_KEY: VERSION})
         except SafetensorError as error:
             raise OSError(f"cannot save to {path}: {error}") from None
         with draft.open("rb") as file:
             os.fsync(file)
+        draft.chmod(mode)
         os.replace(draft, target)
 
 

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-import torch
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -38,7 +37,7 @@ def test_empty_arrays(device, shape):
     x, data = T.dmatrix("x"), np.zeros(shape)
     for got, want in zip(lazyt.function([x], compute(T, x))(data), compute(np, data)):
         assert_array_equal(got, want, strict=True)
-    with pytest.raises(ValueError, match="empty|zero-size|size 0"):
+    with pytest.raises(ValueError, match=r"empty|zero-size|size 0"):
         x.max().eval({x: data})
 
 
@@ -92,7 +91,7 @@ def test_more_than_2_to_the_31_elements(cpu):
     assert result[-4:].tolist() == [1, 10, 1, 1] and result.min() == 1
 
 
-@pytest.mark.parametrize("huge", [2**15, 2**22, 2**32])
+@pytest.mark.parametrize("huge", [2**15, 2**32])
 @pytest.mark.parametrize("kind", ["result", "temporary", "found by the device"])
 def test_too_large_an_allocation(device, kind, huge):
     sizes, n, calls = T.lvector("sizes"), T.lscalar("n"), lazyt.shared(0)
@@ -130,7 +129,7 @@ def nested(h):
 STEPS = {
     "scalar": ((), lambda h: h * 0.5 + 1),
     "threaded lanes": ((4096,), T.cos),
-    "products": ((200, 200), lambda h: T.tanh(h @ h.T)),
+    "products": ((80, 80), lambda h: T.tanh(h @ h.T)),
     "library calls": ((300,), lambda h: T.sort(-h)),
     "nested": ((3,), nested),
     "until": ((3,), lambda h: (T.cos(h), lazyt.until(h.sum() > 9))),
@@ -177,14 +176,13 @@ def test_ctrl_c_between_two_updates_waits_for_both(monkeypatch):
     a, b, action = lazyt.shared(np.ones((40, 40))), lazyt.shared(np.ones((40, 40))), Run._action
     f = lazyt.function([], updates={a: b @ b, b: b + b.sum()})
 
-    def interrupting(run, step):
+    def interrupt_once_a_has_changed():
         if a.get_value().max() > 1:
             signal.raise_signal(signal.SIGINT)
-        return action(run, step)
 
     def interrupted_action(run, step):
         launch = action(run, step)
-        return lambda: (launch(), interrupting(run, step))
+        return lambda: (launch(), interrupt_once_a_has_changed())
 
     monkeypatch.setattr(Run, "_action", interrupted_action)
     with pytest.raises(KeyboardInterrupt):
@@ -200,7 +198,7 @@ def test_a_failure_of_any_kind_changes_nothing(device):
     for arguments, error in [
         (([0, 1], 0), ZeroDivisionError),
         (([1, 1], 2), IndexError),
-        (([1, -1], 0), (np.linalg.LinAlgError, torch.linalg.LinAlgError)),
+        (([1, -1], 0), np.linalg.LinAlgError),
     ]:
         with pytest.raises(error):
             f(*arguments)

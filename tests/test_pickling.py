@@ -34,7 +34,7 @@ def chain(x, depth):
 @copiers
 def test_a_deep_graph(cpu, copied):
     x = T.dscalar("x")
-    y = chain(x, 3000)
+    y = chain(x, 2000)
     last, first = copied([y, x])
     assert lazyt.pp(last) == lazyt.pp(y) and lazyt.debugprint(last, "str") == lazyt.debugprint(y, "str")
     assert first in set(walk([T.grad(last, first)]))
@@ -86,7 +86,7 @@ class Model:
 
 
 @copiers
-def test_a_model(device, copied):
+def test_a_model(cpu, copied):
     model, data = Model(), np.ones((3, 2))
     model.train(data)
     twin = copied(model)

@@ -24,13 +24,14 @@ def trainer(seed):
     return step, {"parameters": [w, velocity], "random": streams}
 
 
-@pytest.mark.parametrize("by_function", [False, True])
-def test_resumed_training_matches_bit_for_bit(device, tmp_path, by_function):
+def test_resumed_training_matches_bit_for_bit(device, tmp_path):
     (step, state), (resumed, other), data = trainer(1), trainer(2), np.ones((4, 3), "float32")
     step(data)
-    lazyt.save(tmp_path / "saved", step if by_function else state)
-    lazyt.load(tmp_path / "saved", resumed if by_function else other)
-    assert [resumed(data).tobytes() for _ in range(3)] == [step(data).tobytes() for _ in range(3)]
+    for saved, loaded in [(state, other), (step, resumed)]:
+        lazyt.save(tmp_path / "saved", saved)
+        lazyt.load(tmp_path / "saved", loaded)
+        assert [resumed(data).tobytes() for _ in range(3)] == [step(data).tobytes() for _ in range(3)]
+        step(data)
 
 
 def test_every_dtype_moves_between_devices(device, tmp_path, monkeypatch):
@@ -89,8 +90,15 @@ def test_a_failed_save_keeps_the_old_file(cpu, tmp_path, monkeypatch):
     assert lazyt.load(tmp_path / "saved") == {"w": 1} and os.listdir(tmp_path) == ["saved"]
 
 
+def test_a_file_keeps_its_permissions(tmp_path):
+    (path := tmp_path / "saved").touch()
+    path.chmod(0o640)
+    lazyt.save(path, [])
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
 def test_what_cannot_be_saved(cpu, tmp_path):
-    with pytest.raises(TypeError, match="layer.0 is"):
+    with pytest.raises(TypeError, match=r"layer\.0 is"):
         lazyt.save(tmp_path / "saved", {"layer": [T.vector()]})
     with pytest.raises(ValueError, match="'1' is taken"):
         lazyt.save(tmp_path / "saved", [lazyt.shared(0, "1"), lazyt.shared(0)])

@@ -118,7 +118,7 @@ class _Entry:
         self._refuse_unless(f.equal(ndim := small(array, _NDIM), self._field(k, "ndim")))
         flags = f.binary("and", small(array, _FLAGS), _CONTIGUOUS | _ALIGNED)
         self._refuse_unless(f.equal(flags, self._field(k, "flags")))
-        compared = {_SHAPE: (0, ndim), _STRIDES: (ndim, f.select(f.equal(flags, _ALIGNED), ndim, 0))}
+        compared = {_SHAPE: (constant(0), ndim), _STRIDES: (ndim, f.select(f.equal(flags, _ALIGNED), ndim, 0))}
         for word, (start, count) in compared.items():
             with f.loop(0, count) as axis:
                 expected = f.load(f.offset(self._field(k, "layout", "ptr"), f.add(start, axis)))

@@ -69,7 +69,7 @@ def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(_machine(), use_jit_link=True)
 
 
-forks.awaited_by_fork(llvm.ffi.lib._lock)  # llvmlite's own, which it also takes to unload code
+forks.awaited_by_fork(llvm.ffi.lib._lock, is_innermost=True)  # llvmlite's own, which it also takes to unload code
 _compiling = forks.awaited_by_fork(threading.Lock())
 _library_numbers = itertools.count()
 

@@ -37,7 +37,7 @@ def _strides_of(array: Any) -> tuple[int, ...] | None:
 
 
 def _transposing(run: Runner, orders: Sequence[tuple[int, ...] | None]) -> Runner:
-    undoing = [order and [order.index(axis) for axis in range(len(order))] for order in orders]
+    undoing = [[order.index(axis) for axis in range(len(order))] if order else None for order in orders]
 
     def transposed(*arrays: Any) -> Any:
         if (results := run(*arrays)) is None:
