@@ -21,13 +21,13 @@ def in_threads(*jobs):
 
 def test_native_code_releases_the_gil(cpu):
     """The loop ends only once Python, on another thread, has written to its argument."""
-    flag, data = T.dvector("flag"), np.zeros(1)
+    flag, data = T.dvector("flag"), np.zeros(99)
 
     def step(k):
         return k + 1, lazyt.until(flag[k % flag.shape[0]] > 0)
 
     f = lazyt.function([flag], lazyt.scan(step, outputs_info=np.int64(0), n_steps=10**10)[0][-1])
-    f(np.ones(1))
+    f(np.ones(99))
     threading.Timer(0.05, data.fill, [1]).start()
     assert f(data) < 10**10
 
