@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lazyt import forks
+
 MOST_STALE_BYTES = 2**25  # nothing collects an output that the graph does not use, so old ones are dropped
 ENTRY_BYTES = 512  # beside the data
 
@@ -39,3 +41,4 @@ class Handover:
 
 
 HANDOVER = Handover()
+forks.awaited_by_fork(HANDOVER._lock)

@@ -43,6 +43,9 @@ class Body:
     preceded: Mapping[int, tuple[Variable, ...]] = field(default_factory=dict)
     _reach: dict[Edges, list[int]] = field(default_factory=dict, init=False, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_reach": {}}
+
     @property
     def placeholders(self) -> tuple[Variable, ...]:
         """One for each operand of the loop; the step number stands for the length."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -223,6 +224,11 @@ class FromFunctionOp(Op):
 
     def __str__(self) -> str:
         return getattr(self, "__name__", repr(self.fn))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name if it has taken that of its function, which pickle then cannot find."""
+        is_global = getattr(sys.modules.get(self.__module__), str(self), None) is self
+        return str(self) if is_global else super().__reduce_ex__(protocol)
 
 
 def as_op(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyt import forks
 from lazyt.expr import Variable
 from lazyt.graph import toposort
 from lazyt.lazy.kinds import Kind, kind_of
@@ -27,7 +28,7 @@ from lazyt.tensor.convert import as_array, is_torch_tensor
 SHALLOWEST_CUT, DEEPEST_CUT = 24, 64
 MOST_PROGRAMS = 512
 
-_lock = threading.RLock()
+_lock = forks.freed_in_child(threading.RLock())
 _operands_of = operator.attrgetter("operands")
 
 

@@ -27,13 +27,19 @@ def is_torch_tensor(x: Any) -> bool:
 
 def as_array(value: Any) -> np.ndarray:
     """Concrete data as a NumPy array of a dtype that lazyt has."""
-    if isinstance(value, np.ma.MaskedArray):
+    if _holds_a_mask(value):
         raise TypeError("masked arrays are not supported: fill the gaps with .filled(), or pass the mask separately")
     array = to_numpy(value) if is_torch_tensor(value) else np.asarray(value)
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise TypeError(f"expected numbers, got {value!r:.80}")
     dtypes.canonical(array.dtype)
     return array
+
+
+def _holds_a_mask(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, np.ma.MaskedArray)
+    return not {*map(type, value)} <= {bool, int, float} and any(map(_holds_a_mask, value))
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Variable:

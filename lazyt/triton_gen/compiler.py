@@ -17,13 +17,14 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
+from lazyt import forks
 from lazyt.triton_gen import combine
 from lazyt.triton_gen.writer import Source
 
 REGISTERS = 2**16  # in one multiprocessor
 
 # The interpreter patches Triton's language module, so nothing may compile while it runs.
-TRITON_LOCK = threading.RLock()
+TRITON_LOCK = forks.awaited_by_fork(threading.RLock())
 
 
 def define(source: Source, library: Any = libdevice) -> Any:

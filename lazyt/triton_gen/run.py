@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lazyt import routines
+from lazyt import interrupts, routines
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer, Kernel, View
 from lazyt.fusion.schedule import (
@@ -88,6 +88,7 @@ class Compiled(NamedTuple):
     steps: Sequence[Step | tuple[Work, ...]]
     kernels: Mapping[Kernel | Bundle | Resident, tuple[Rendered, Callable[..., None]]]
     window: Window
+    first_update: int  # the first of `steps` that writes to a shared variable
 
 
 @contextmanager
@@ -122,7 +123,11 @@ class Run:
     def finish(self) -> list[torch.Tensor]:
         if self.program.index_failures:
             self.memory[self.program.errors].zero_()
-        self._steps(self.compiled.steps)
+        steps, first_update = self.compiled.steps, self.compiled.first_update
+        self._steps(steps[:first_update])
+        if first_update < len(steps):
+            with interrupts.Deferred():
+                self._steps(steps[first_update:])
         return [
             self.memory.whole[result.buffer] if result.is_preallocated else self._shaped(result.buffer, result.shape)
             for result in self.program.results
