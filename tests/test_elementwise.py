@@ -141,11 +141,12 @@ SPECIAL = {
 }
 BINARY = from_numpy("add subtract multiply divide remainder fmod power arctan2 hypot logaddexp floor_divide")
 EXACT = from_numpy("maximum minimum equal not_equal less less_equal")
+ON_BITS = from_numpy("copysign nextafter")
 
 
 def test_every_float_operation_has_a_reference():
     on_floats = {name for name, op in OPS.items() if op.typing not in (Typing.BITWISE, Typing.SHIFT)}
-    others = on_floats - {*UNARY, *SPECIAL, *BINARY, *EXACT, "where", "cast"}
+    others = on_floats - {*UNARY, *SPECIAL, *BINARY, *EXACT, *ON_BITS, "where", "cast"}
     assert all(polygamma_order(name) is not None for name in others)
 
 
@@ -171,6 +172,16 @@ def test_functions_of_two_floats(device, dtype):
     assert_accurate(BINARY, x, y, conditions={"logaddexp": logaddexp_condition})
     for name, got in computed(EXACT, x, y).items():
         assert_array_equal(got, EXACT[name](x, y), name, strict=True)
+    for name, got in computed(ON_BITS, x, y).items():
+        with np.errstate(all="ignore"):
+            assert ulps(got, wide(ON_BITS[name](x, y))).max() == 0, name
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_sign_operations_reach_the_sign_of_nan(device, dtype):
+    values = np.append(special_values(dtype), -nan).astype(dtype)
+    for name, got in computed(["negative", "absolute"], values).items():
+        assert_array_equal(np.signbit(got), np.signbit(UNARY[name](values)), name)
 
 
 def polygamma_reference(order):
@@ -231,10 +242,10 @@ def extremes(dtype):
     return np.array([number for number in numbers if number >= limits.min], dtype)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint16", "uint64"])
 def test_integers_at_their_extremes(device, dtype):
     unary = ["negative", "absolute", "sign", "invert", "floor", "ceil", "trunc", "rint"]
-    binary = [*EXACT, "add", "subtract", "multiply", "floor_divide", "remainder"]
+    binary = [*EXACT, "add", "subtract", "multiply", "floor_divide", "remainder", "fmod"]
     binary += ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]
 
     def operations(call, x, y):
@@ -247,6 +258,24 @@ def test_integers_at_their_extremes(device, dtype):
         want = operations(lambda name, *operands: OPS[name].numpy(*operands), *values)
     for name, got in zip(want, function(inputs, list(operations(apply, *inputs).values()))(*values)):
         assert_array_equal(got, want[name], name, strict=True)
+
+
+@pytest.mark.parametrize("source", ["int8", "uint32", "int64", "uint64"])
+def test_casts_of_integers_at_their_extremes(device, source):
+    values, x = extremes(source), T.vector(dtype=source)
+    targets = ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", *FLOATS]
+    for target, got in zip(targets, function([x], [x.astype(target) for target in targets])(values)):
+        with np.errstate(over="ignore"):
+            assert_array_equal(got, values.astype(target), strict=True)
+
+
+def test_float64_is_rounded_once_on_its_way_to_float16(device):
+    halves = np.arange(0x7C00, dtype="uint16").view("float16").astype("float64")
+    ties = (halves + np.append(halves[1:], 2.0**16)) / 2
+    sizes = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, inf), special_values("float64")])
+    values, x = np.concatenate([sizes, -sizes]), T.dvector("x")
+    with np.errstate(over="ignore"):
+        assert ulps(function([x], x.astype("float16"))(values), wide(values.astype("float16"))).max() == 0
 
 
 def test_where_and_casts_keep_special_values(device):

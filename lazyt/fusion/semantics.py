@@ -39,13 +39,21 @@ def _cast(x: Value, dtype: str) -> Value:
         bits = make("bitcast", "uint16", (x,)).to("uint32")
         return make("bitcast", "float32", (compute("left_shift", bits, 16),)).to(dtype)
     if dtype in HALVES:
-        x = x.to("float32")
+        x = _rounded_to_odd(x) if (x.dtype, dtype) == ("float64", "float16") else x.to("float32")
     if dtype != "bfloat16":
         return x.to(dtype)
     bits = make("bitcast", "uint32", (x,))
     to_even = compute("right_shift", bits, 16) & const(1, "uint32")
     rounded = compute("right_shift", where(x.equals(x), bits + to_even + 0x7FFF, 0x7FC00000), 16)
     return make("bitcast", dtype, (rounded.to("uint16"),))
+
+
+def _rounded_to_odd(x: Value) -> Value:
+    """A float32 whose last bit says that more was dropped, so that rounding it again meets no false tie."""
+    narrow = x.to("float32")
+    gain = compute("absolute", narrow.to(x.dtype)) - compute("absolute", x)
+    bits = where(gain > 0, _bits(narrow) - 1, _bits(narrow))
+    return make("bitcast", "float32", (where((gain > 0) | (gain < 0), bits | const(1, "int32"), bits),))
 
 
 def _is_signed(x: Value) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lazyt.dtypes import FLOATS
+from lazyt.dtypes import FLOATS, ITEMSIZE
 from lazyt.fusion.kernel import Value
 from lazyt.scalar_ops import OPS
 
@@ -17,7 +17,6 @@ _SPELLINGS = {
     "divide": "{} / {}",
     "quotient": "{} // {}",
     "rem": "{} % {}",
-    "negative": "{} * -1.0",  # Triton 3.6 negates by subtracting from zero, which loses the sign of zero
     "absolute": "tl.abs({})",
     "maximum": "tl.maximum({}, {}, propagate_nan=tl.PropagateNan.ALL)",
     "minimum": "tl.minimum({}, {}, propagate_nan=tl.PropagateNan.ALL)",
@@ -45,6 +44,10 @@ def spell(op: str, dtype: str, operands: Sequence[str]) -> str:
         return f"{operands[0]}.to({type_of(dtype)})"
     if op == "bitcast":
         return f"{operands[0]}.to({type_of(dtype)}, bitcast=True)"
+    if op == "negative":  # Triton 3.6 subtracts from zero, which loses the sign of zero; a product keeps that of NaN
+        bits = f"uint{8 * ITEMSIZE[dtype]}"
+        sign = f"tl.full((), {2 ** (8 * ITEMSIZE[dtype] - 1):#x}, tl.{bits})"
+        return spell("bitcast", dtype, [f"({spell('bitcast', bits, operands)} ^ {sign})"])
     if dtype == "float32" and op in _ROUNDED_FLOAT32:
         return _ROUNDED_FLOAT32[op].format(*operands)
     return (
