@@ -14,20 +14,20 @@ from property.namespaces import LAZYT, NUMPY
 from property.programs import OPERATIONS, Program, scan
 
 
-def draw(rng, most_elements, with_scan=False, smooth=False):
-    program = Program(rng, most_elements, smooth)
-    program.grow(rng.randint(0, 2) if with_scan else rng.randint(3, 14), OPERATIONS)
+def draw(rng, most_elements, with_scan=False, smooth=False, operations=OPERATIONS, most_lines=14, nesting=1):
+    program = Program(rng, most_elements, smooth, operations, nesting)
+    program.grow(rng.randint(0, 2) if with_scan else rng.randint(3, most_lines), operations)
     if with_scan:
         program.grow(rng.choice([1, 1, 2]), [scan])
-        program.grow(rng.randint(0, 2), OPERATIONS)
+        program.grow(rng.randint(0, 2), operations)
     return program
 
 
-def _placeholders(program):
+def placeholders(program):
     return {name: T.tensor(x.dtype, [n == 1 for n in x.shape], name) for name, x in program.inputs.items()}
 
 
-def _outputs(program):
+def chosen_outputs(program):
     return [term for term in program.terms[:-2] if program.rng.random() < 0.3] + program.terms[-2:]
 
 
@@ -46,7 +46,7 @@ def _largest(x):
     return np.abs(x[np.isfinite(x)]).max(initial=0)
 
 
-def _assert_same_values(program, terms, results, expected):
+def assert_same_values(program, terms, results, expected):
     for term, got, want in zip(terms, results, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), term
         if term.exact:
@@ -65,8 +65,8 @@ class _Smooth:
     """A smooth program's outputs, a scalar made of them, and a direction for its real inputs."""
 
     def __init__(self, program):
-        self.program, self.inputs = program, _placeholders(program)
-        self.names = [term.text for term in _outputs(program)]
+        self.program, self.inputs = program, placeholders(program)
+        self.names = [term.text for term in chosen_outputs(program)]
         self.reals = [name for name, x in program.inputs.items() if x.dtype.kind == "f"]
         self.wrt = [self.inputs[name] for name in self.reals]
         self.direction = [program.data.normal(size=program.inputs[name].shape) for name in self.reals]
@@ -106,11 +106,11 @@ def _dot(xs, ys):
 
 
 def check_values(program):
-    terms, inputs = _outputs(program), _placeholders(program)
+    terms, inputs = chosen_outputs(program), placeholders(program)
     outputs = program.run(LAZYT, inputs, [term.text for term in terms])
     expected = [program.value(term) for term in terms]
     assert [output.dtype for output in outputs] == [want.dtype for want in expected]
-    _assert_same_values(program, terms, _compiled(inputs, outputs)(*program.inputs.values()), expected)
+    assert_same_values(program, terms, _compiled(inputs, outputs)(*program.inputs.values()), expected)
     return True
 
 
@@ -170,7 +170,7 @@ class _Batch:
     """Three lanes, in which a random subset of a program's inputs differ, and what `fn(inputs)` gives in each."""
 
     def __init__(self, program, fn):
-        self.program, self.inputs = program, _placeholders(program)
+        self.program, self.inputs = program, placeholders(program)
         chosen = [name for name in program.inputs if program.rng.random() < 0.6]
         self.mapped = chosen or list(program.inputs)[:1]
         f = _compiled(self.inputs, fn(self.inputs))
@@ -217,13 +217,13 @@ class _Batch:
 
 
 def check_vmap(program):
-    terms = _outputs(program)
+    terms = chosen_outputs(program)
 
     def outputs(values):
         return program.run(LAZYT, values, [term.text for term in terms])
 
     batch = _Batch(program, outputs)
-    _assert_same_values(program, terms, batch.evaluate(batch.vmap(outputs)), batch.stacked())
+    assert_same_values(program, terms, batch.evaluate(batch.vmap(outputs)), batch.stacked())
     return True
 
 

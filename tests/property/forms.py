@@ -1,9 +1,10 @@
-"""Makes the planner choose one form of loop even at small sizes."""
+"""Makes the planner choose one form of loop, or the forms meant for large arrays, even at small sizes."""
 
 import dataclasses
 from contextlib import ExitStack
 from unittest import mock
 
+from lazyt.cpu_gen import backend
 from lazyt.triton_gen.backend import TARGETS
 
 
@@ -11,7 +12,24 @@ def _constants(module, **values):
     return mock.patch.multiple(f"lazyt.{module}", **values)
 
 
+def _as_if_large():
+    for module in ("groups", "split", "bundles", "roots", "blocking", "stand_ins", "tailor.rows"):
+        yield _constants(f"fusion.{module}", CACHED=16)
+    yield _constants("fusion.split", NARROW=2, SHORTEST_ROW=2, LONGEST_RUN=4, CACHED_ROW=32)
+    yield _constants("fusion.blocking", STREAMED_ROWS=2, SQUARE=2, STRIP=2)
+    yield _constants("fusion.tailor.rows", MOST_COMPARISONS=16, SHORT_ROW=2)
+    yield _constants("fusion.stand_ins", SMALL_PRODUCT=8, MOST_SELECTED_ELEMENTS=4)
+    yield _constants("sorting", LEAST_FOR_MORE_CALLS=4, LEAST_FOR_THREADS=64)
+    yield _constants("cpu_gen.render", WORK_FOR_A_THREAD=100)
+    yield _constants("cpu_gen.steps", WORK_FOR_A_THREAD=100, MOST_STACK_BYTES=16)
+    runs = {"column_run": (2, 4), "column_runs": 1, "least_parallel": 2}
+    yield _constants("cpu_gen.backend", TARGET=dataclasses.replace(backend.TARGET, **runs))
+    yield mock.patch.dict(TARGETS, {key: dataclasses.replace(x, **runs) for key, x in TARGETS.items()})
+
+
 def _patches(form):
+    if form == "as if large":
+        yield from _as_if_large()
     if form in ("host-driven", "replayed"):
         yield _constants("fusion.planner", resident_loops=lambda *_: {})
     if form == "replayed":

@@ -4,6 +4,7 @@ import numpy as np
 
 import lazyt
 import lazyt.tensor as T
+from lazyt.tensor.signal.pool import pool_2d
 
 
 def _written(x, key, value, add):
@@ -15,6 +16,23 @@ def _written(x, key, value, add):
     return x
 
 
+def _within(x, low, high):
+    """What held when a line was drawn may not hold for other arguments."""
+    if not np.all((x >= low) & (x < high)):
+        raise ValueError("outside the range where NumPy is a fair reference")
+    return x
+
+
+def _unit(x, *axes):
+    _within(np.array(x.shape)[list(axes)], 1, 2)
+    return x
+
+
+def _pool(x, window, stride, mode):
+    windows = np.lib.stride_tricks.sliding_window_view(x, window, (-2, -1))[..., :: stride[0], :: stride[1], :, :]
+    return getattr(np, mode)(windows, (-2, -1))
+
+
 def _python_scan(step, sequences, outputs_info, n_steps, go_backwards, checkpoint):
     windows = []
     for entry in sequences:
@@ -24,6 +42,8 @@ def _python_scan(step, sequences, outputs_info, n_steps, go_backwards, checkpoin
             [[entry["input"][t + tap] for tap in entry["taps"]] for t in times][:: -1 if go_backwards else 1]
         )
     pasts = [info and ([info["initial"]] if info["taps"] == [-1] else list(info["initial"])) for info in outputs_info]
+    if any(len(past) != -min(info["taps"]) for past, info in zip(pasts, outputs_info) if info):
+        raise ValueError("an initial state has a row for each step back")
     rows = []
     for t in range(min(map(len, windows)) if n_steps is None else n_steps):
         seen = [past[tap] for past, info in zip(pasts, outputs_info) if info for tap in info["taps"]]
@@ -41,7 +61,9 @@ NUMPY = {
     "np": np,
     "xp": np,
     "strong": np.asarray,
-    "unit": lambda x, *axes: x,
+    "unit": _unit,
+    "within": _within,
+    "pool": _pool,
     "put": lambda x, key, value: _written(x, key, value, add=False),
     "add_at": lambda x, key, value: _written(x, key, value, add=True),
     "scan": _python_scan,
@@ -54,6 +76,8 @@ LAZYT = {
     "xp": T,
     "strong": lambda x: T.cast(x, x.dtype),
     "unit": T.addbroadcast,
+    "within": lambda x, low, high: x,
+    "pool": lambda x, window, stride, mode: pool_2d(x, window, True, stride, mode=mode),
     "put": lambda x, key, value: T.set_subtensor(x[key], value),
     "add_at": lambda x, key, value: T.inc_subtensor(x[key], value),
     "scan": lambda step, **options: lazyt.scan(step, return_list=True, **options)[0],

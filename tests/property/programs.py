@@ -25,8 +25,9 @@ class Term(NamedTuple):
 class Program:
     """With `smooth`, data are float64 reals and every step is differentiable there; otherwise small whole numbers."""
 
-    def __init__(self, rng, most_elements, smooth=False):
+    def __init__(self, rng, most_elements, smooth, operations, nesting):
         self.rng, self.most_elements, self.smooth = rng, most_elements, smooth
+        self.operations, self.nesting = operations, nesting  # the weight of a scan among the operations of a step
         self.data = np.random.default_rng(rng.randrange(2**32))
         self.sizes = [rng.choice(SIZES[smooth:]) for _ in range(3)]
         self.values, self.inputs, self.lines, self.terms = dict(NUMPY), {}, [], []
@@ -48,7 +49,7 @@ class Program:
 
     def declare(self, array):
         name = f"x{len(self.inputs)}"
-        self.inputs[name] = self.values[name] = array
+        self.inputs[name] = self.values[name] = np.asarray(array)
         return Term(name, not (self.smooth and array.dtype.kind == "f"))
 
     def input(self, shape, dtype=None):
@@ -94,7 +95,7 @@ class Program:
                 value = term and self.value(term)
             except (ValueError, TypeError, IndexError, OverflowError):
                 continue
-            if term and value.size <= self.most_elements and value.ndim <= 4 and _is_modest(value):
+            if term and value.size <= self.most_elements and value.ndim <= 4 and is_modest(value):
                 self.assign(term)
 
     def assign(self, term):
@@ -111,11 +112,11 @@ class Program:
         return [values[name] for name in names]
 
 
-def _is_modest(value):
+def is_modest(value):
     return value.dtype.kind != "f" or np.abs(value[np.isfinite(value)]).max(initial=0) <= LARGEST_VALUE
 
 
-def _made(template, *terms, exact=True):
+def made(template, *terms, exact=True):
     return Term(template.format(*(term.text for term in terms)), exact and all(term.exact for term in terms))
 
 
@@ -128,16 +129,16 @@ def unary(p, x, value):
             "xp.log1p(xp.square({}))",
             "xp.sqrt(1 + {} ** 2)",
         ]
-        return _made(p.rng.choice(forms), x, exact=False)
+        return made(p.rng.choice(forms), x, exact=False)
     forms = ["-{}", "abs({})", "{} * 2", "1 - {}", "xp.power({}, 2)", "xp.zeros_like({})", "xp.ones_like({0}) + {0}"]
     if x.exact and not p.smooth:
         forms += ["xp.sign({})", "xp.isnan({})", "~{}", "{} > 0", "{} // 2", "{} % 3", "xp.clip({}, 0, 2)"]
         forms += (
-            [f"{{}}.astype({p.rng.choice(DTYPES)!r})"] * 3
+            [f"within({{}}, 0, 100).astype({p.rng.choice(DTYPES)!r})"] * 3
             if np.all(np.isfinite(value) & (value >= 0) & (value < 100))
             else []
         )
-    return _made(p.rng.choice(forms), x)
+    return made(p.rng.choice(forms), x)
 
 
 def binary(p, x, value):
@@ -155,13 +156,13 @@ def binary(p, x, value):
         ]
         forms += ["{} // {}", "{} % {}"]
     if value.dtype.kind == "f" and p.rng.random() < 0.15:
-        return _made("{} / (1.5 + xp.square({}.astype('float64')))", x, y, exact=False)
-    return _made(p.rng.choice(forms), x, y)
+        return made("{} / (1.5 + xp.square({}.astype('float64')))", x, y, exact=False)
+    return made(p.rng.choice(forms), x, y)
 
 
 def select(p, x, value):
     condition = p.declare(p.data.random(value.shape[p.rng.randrange(2) :]) < 0.5)
-    return _made("xp.where({}, {}, {})", condition, *p.rng.sample([p.broadcasting(x), p.partner(value.shape)], 2))
+    return made("xp.where({}, {}, {})", condition, *p.rng.sample([p.broadcasting(x), p.partner(value.shape)], 2))
 
 
 def branch(p, x, value):
@@ -170,8 +171,8 @@ def branch(p, x, value):
     other = p.partner(value.shape, whole=True) if p.rng.random() < 0.7 else x
     sides = [unary(p, x, value), unary(p, other, p.value(other))]
     if value.ndim and p.rng.random() < 0.3:
-        sides[1] = _made("({})[1:]", sides[1])
-    return _made("ifelse({}, strong({}), strong({}))", condition, *p.rng.sample(sides, 2))
+        sides[1] = made("({})[1:]", sides[1])
+    return made("ifelse({}, strong({}), strong({}))", condition, *p.rng.sample(sides, 2))
 
 
 def ordered(p, x, value):
@@ -180,16 +181,16 @@ def ordered(p, x, value):
     if name == "cumsum" and value.size > 1000:
         return None  # one step for each element is slow to interpret
     options = "" if name == "cumsum" else ", kind='stable'"
-    return _made(f"xp.{name}({{}}, axis={p.rng.choice([None, *range(value.ndim)])}{options})", x)
+    return made(f"xp.{name}({{}}, axis={p.rng.choice([None, *range(value.ndim)])}{options})", x)
 
 
 def solve(p, x, value):
     """The matrix is diagonally dominant, so that errors do not grow."""
     if value.dtype.kind != "f" or value.ndim != 2 or not 0 < len(value) <= 8 or p.has_special_values:
         return None
-    rows = f"xp.arange({x.text}.shape[0])"
+    rows = f"xp.arange(within({x.text}.shape[0], 1, 9))"
     matrix = f"xp.sin({{0}} @ {{0}}.T).astype('float64') + 10 * xp.equal({rows}[:, None], {rows}[None, :])"
-    return _made(f"xp.linalg.solve({matrix}, {{0}}.astype('float64'))", x, exact=False)
+    return made(f"xp.linalg.solve({matrix}, {{0}}.astype('float64'))", x, exact=False)
 
 
 def logarithm(p, x, value):
@@ -201,7 +202,7 @@ def logarithm(p, x, value):
     for axis in range(value.ndim):
         total = f"xp.sum(xp.exp({{0}}), axis={axis}, keepdims=True)"
         forms += [f"xp.log({total})", f"xp.exp({{0}}) / {total}", f"xp.log(xp.exp({{0}}) / {total})"]
-    return _made(p.rng.choice(forms), x, exact=False)
+    return made(p.rng.choice(forms).format("within({0}, -10, 10)"), x, exact=False)
 
 
 def reduction(p, x, value):
@@ -214,15 +215,15 @@ def reduction(p, x, value):
         axes = axes[0]
     if name in ("mean", "var") and not value.size:
         return None  # NumPy warns
-    return _made(f"xp.{name}({{}}, axis={axes}, keepdims={p.rng.random() < 0.5})", x, exact=name not in ("mean", "var"))
+    return made(f"xp.{name}({{}}, axis={axes}, keepdims={p.rng.random() < 0.5})", x, exact=name not in ("mean", "var"))
 
 
 def normalise(p, x, value):
     if value.dtype.kind != "f" or not value.size:
         return None
     axis = p.rng.randrange(value.ndim)
-    weights = p.assign(_made(f"xp.exp({{0}} - xp.max({{0}}, axis={axis}, keepdims=True))", x, exact=False))
-    return _made(f"{{0}} / xp.sum({{0}}, axis={axis}, keepdims=True)", weights)
+    weights = p.assign(made(f"xp.exp({{0}} - xp.max({{0}}, axis={axis}, keepdims=True))", x, exact=False))
+    return made(f"{{0}} / xp.sum({{0}}, axis={axis}, keepdims=True)", weights)
 
 
 def product(p, x, value):
@@ -235,15 +236,15 @@ def product(p, x, value):
         return None
     shape = (*batch, value.shape[-1], *columns)
     if len(shape) == 2 and p.rng.random() < 0.4:
-        return _made("{} @ {}.T", x, p.partner(shape[::-1], value.dtype.name, whole=True))
-    return _made("{} @ {}", x, p.partner(shape, p.rng.choice([None, value.dtype.name]), whole=True))
+        return made("{} @ {}.T", x, p.partner(shape[::-1], value.dtype.name, whole=True))
+    return made("{} @ {}", x, p.partner(shape, p.rng.choice([None, value.dtype.name]), whole=True))
 
 
 def view(p, x, value):
     order = tuple(p.rng.sample(range(value.ndim), value.ndim))
     sizes = "".join(f"{x.text}.shape[{axis}], " for axis in order)
     forms = [f"xp.transpose({{}}, {order})", f"{{}}.reshape(({sizes}))", "{}.flatten()", "{}.reshape((-1, 2))", "{}.T"]
-    return _made(p.rng.choice([*forms, f"xp.broadcast_to({{}}, (3, *{x.text}.shape))"]), x)
+    return made(p.rng.choice([*forms, f"xp.broadcast_to({{}}, (3, *{x.text}.shape))"]), x)
 
 
 def join(p, x, value):
@@ -257,10 +258,10 @@ def join(p, x, value):
             for n in [value.shape[axis]] * count
         ]
     pieces = p.rng.sample([x, *(p.partner(shape, whole=True) for shape in others)], count + 1)
-    return _made(f"xp.{call}([{'{}, ' * len(pieces)}], axis={axis})", *pieces)
+    return made(f"xp.{call}([{'{}, ' * len(pieces)}], axis={axis})", *pieces)
 
 
-def _integer(p, number):
+def integer(p, number):
     """A literal, a scalar argument, or a value that only the device knows."""
     kind = p.rng.random()
     if kind < 0.7:
@@ -275,12 +276,12 @@ def _key(p, shape):
     for n in shape[: p.rng.randint(1, 3)]:
         kind = p.rng.random()
         if kind < 0.5:
-            bounds = [_integer(p, p.rng.randint(-n - 1, n + 1)) if p.rng.random() < 0.4 else "" for _ in range(2)]
+            bounds = [integer(p, p.rng.randint(-n - 1, n + 1)) if p.rng.random() < 0.4 else "" for _ in range(2)]
             entries.append(
-                ":".join([*bounds, _integer(p, p.rng.choice([1, -1, 2, -3])) if p.rng.random() < 0.4 else ""])
+                ":".join([*bounds, integer(p, p.rng.choice([1, -1, 2, -3])) if p.rng.random() < 0.4 else ""])
             )
         elif kind < 0.7:
-            entries.append(_integer(p, p.rng.randrange(-n, n)))
+            entries.append(integer(p, p.rng.randrange(-n, n)))
         else:
             entries.append(p.declare(p.data.integers(-n, n, index_shape).astype(p.rng.choice(["int32", "int64"]))).text)
         entries += ["None"] if p.rng.random() < 0.1 else []
@@ -288,17 +289,17 @@ def _key(p, shape):
 
 
 def index(p, x, value):
-    return _made(f"{{}}[{_key(p, value.shape)}]", x)
+    return made(f"{{}}[{_key(p, value.shape)}]", x)
 
 
 def write(p, x, value):
     key = _key(p, value.shape)
     update = p.partner(p.value(Term(f"{x.text}[{key}]")).shape, value.dtype.name)
-    return _made(f"{p.rng.choice(['put', 'add_at'])}({{}}, {key}, {{}})", x, update)
+    return made(f"{p.rng.choice(['put', 'add_at'])}({{}}, {key}, {{}})", x, update)
 
 
 def positions(p, x, value):
-    return _made("{0} + xp.arange({0}.shape[-1]).astype({0}.dtype)", x) if value.dtype != bool else None
+    return made("{0} + xp.arange({0}.shape[-1]).astype({0}.dtype)", x) if value.dtype != bool else None
 
 
 OPERATIONS = [
@@ -353,7 +354,7 @@ def scan(p, x, value):
         p.terms.append(Term(name, exact))
     p.terms.pop()
     try:
-        p.grow(rng.randrange(5), OPERATIONS + [scan] * (len(outer_lines) < 2))
+        p.grow(rng.randrange(5), p.operations + [scan] * p.nesting * (len(outer_lines) < 2))
         new = []
         for shape in shapes:
             own = [name for name, (array, _) in zip(parameters, seen) if array.shape == shape][-1]
@@ -369,7 +370,7 @@ def scan(p, x, value):
         body = [*p.lines, f"return [{', '.join(new)}, {parameters[-1]} + 1, {last}]{stop or ','}"]
     finally:
         p.lines, p.terms = outer_lines, outer_terms
-    steps = _integer(p, length) if not sequences or rng.random() < 0.4 else None
+    steps = integer(p, length) if not sequences or rng.random() < 0.4 else None
     info = ", ".join([*states, "dict(initial=np.int64(0), taps=[-1])", "None"])
     name = f"v{len(p.values)}"
     options = (
@@ -383,7 +384,7 @@ def scan(p, x, value):
     ]
     with np.errstate(all="ignore"):
         exec("\n".join(lines), p.values)
-    if not all(map(_is_modest, p.values[name])):
+    if not all(map(is_modest, p.values[name])):
         return None
     p.lines += lines
     reads = [Term(f"{name}[{k}]{rng.choice(['', '', '[-1]'])}", False) for k in (len(shapes) + 1, len(shapes) - 1, 0)]

@@ -1,0 +1,82 @@
+"""More operations for random programs: the wider vocabulary, and the patterns that the planner treats specially."""
+
+import numpy as np
+
+from property.programs import OPERATIONS, integer, made
+
+
+def _axis(p, value):
+    return p.rng.choice([None, *range(value.ndim)])
+
+
+def repeated(p, x, value):
+    axis, counts = _axis(p, value), tuple(p.rng.choice([1, 2, 3]) for _ in range(p.rng.randint(1, 2)))
+    forms = [
+        f"xp.tile({{}}, {counts})",
+        f"xp.repeat({{}}, {integer(p, p.rng.randrange(4))}, axis={axis})",
+        f"xp.roll({{}}, {integer(p, p.rng.randint(-9, 9))}, axis={axis})",
+        f"xp.flip({{}}, axis={axis})",
+    ]
+    return made(p.rng.choice(forms), x)
+
+
+def diagonal(p, x, value):
+    if not value.ndim or (value.ndim == 1 and value.size**2 > p.most_elements):
+        return None
+    names = ["diag"] * (value.ndim <= 2) + ["diagonal", "trace", "tril", "triu"] * (value.ndim >= 2)
+    return made(f"xp.{p.rng.choice(names)}({{}}, {integer(p, p.rng.randint(-3, 3))})", x)
+
+
+def pooled(p, x, value):
+    if value.ndim < 2 or (value.dtype.kind != "f" and p.rng.random() < 0.5):
+        return None
+    window, stride = (tuple(p.rng.randint(1, 3) for _ in range(2)) for _ in range(2))
+    return made(f"pool({{}}, {window}, {p.rng.choice([window, stride])}, {p.rng.choice(['max', 'sum'])!r})", x)
+
+
+def halved(p, x, value):
+    """float16 holds these whole numbers exactly, so it does not matter where they are rounded."""
+    if p.smooth or not x.exact or value.dtype == bool:
+        return None
+    moved = p.rng.choice(["{}", "{}.T", "xp.flip({})", "xp.stack([{0}, -{0}])"])
+    other = p.input(value.shape, "float16")
+    return made(moved.format("xp.maximum(within({0}, -99, 99).astype('float16'), {1})"), x, other)
+
+
+def column_totals(p, x, value):
+    """Work on rows that a reduction down the columns can join, as in the gradient of a layer norm."""
+    if value.ndim < 2 or value.dtype.kind not in "fi":
+        return None
+    rows = p.assign(made(f"{{0}} - xp.{p.rng.choice(['max', 'min'])}({{0}}, axis=-1, keepdims=True)", x))
+    axes = tuple(range(p.rng.randint(1, value.ndim - 1)))
+    p.assign(made(f"xp.{p.rng.choice(['sum', 'max', 'min'])}({{}}, axis={axes})", rows))
+    return made(f"xp.sum({{}} * xp.ones_like({{}}) + 1, axis={axes})", x, rows)
+
+
+def pairs(p, x, value):
+    """An array that is large only through broadcasting, reduced both ways."""
+    if value.ndim != 1 or value.size**2 > p.most_elements or value.dtype.kind not in "fi":
+        return None
+    gaps = p.assign(made("abs({0}[:, None] - {0}[None, :])", x))
+    return made("{0}.sum(axis=0) + {0}.max(axis=1)", gaps)
+
+
+def masked(p, x, value):
+    """These have sizes that only the device knows."""
+    if not value.ndim:
+        return None
+    mask = p.declare(p.data.random(value.shape[: p.rng.randint(1, value.ndim)]) < p.rng.choice([0, 0.5, 0.5, 1]))
+    forms = ["{0}[{1}]", "put({0}, {1}, {0}[{1}][::-1])", "add_at({0}, {1}, {0}[{1}])"]
+    if x.exact and not p.smooth:
+        forms += ["{0}[{0} > 0]", f"xp.nonzero({{0}})[{p.rng.randrange(value.ndim)}]"]
+        forms += [
+            "xp.unique(within({0}, -9999, 9999))",
+            "xp.bincount(within(abs({0}), 0, 99).flatten().astype('int32'))",
+        ]
+    if np.ndim(p.value(mask)) == 1:
+        forms += ["xp.repeat({0}, 2 * {1}.astype('int32'), axis=0)"]
+    return made(p.rng.choice(forms), x, mask)
+
+
+FIXED_SIZES = [*OPERATIONS, repeated, repeated, diagonal, pooled, halved, column_totals, pairs]
+EVERYTHING = [*FIXED_SIZES, masked, masked]
