@@ -64,7 +64,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--count", type=int, default=1000, help="1 also prints the program")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--lines", type=int, default=6, help="the most operations in a program, from 3")
+    parser.add_argument("--lines", type=int, help="the most operations in a program, from 3")
     parser.add_argument("--check", help="only this one, such as values, calls, gradient or vmap")
     parser.add_argument("--avx2", action="store_true", help="generate CPU code for AVX2, whatever else the host has")
     options, counts = parser.parse_args(), collections.Counter()

@@ -1,6 +1,7 @@
 """One function with shared state, called several times with other sizes and layouts, and again from the disk cache."""
 
 import copy
+import re
 import warnings
 
 import numpy as np
@@ -124,7 +125,7 @@ def check_calls(program, fenced):
         try:
             judged.append(stateful.call(f, inputs, keeps_state=change == "state" and is_exact))
         except ValueError as error:
-            # NumPy broadcasts an axis that turns out to be 1, which lazyt refuses.
-            if len(judged) == 0 or "broadcast" not in str(error):
+            # Which axes are 1 is settled when the graph is built, while NumPy decides at each call.
+            if not (judged and re.search(r"size 1\b", str(error))):
                 raise
     return any(judged)

@@ -11,12 +11,14 @@ import lazyt
 import lazyt.tensor as T
 from lazyt.rewrite import defer_branches
 from property.namespaces import LAZYT, NUMPY
-from property.programs import OPERATIONS, Program, scan
+from property.programs import OPERATIONS, Program, Style, scan
+
+BASIC = Style(OPERATIONS)
 
 
-def draw(rng, most_elements, with_scan=False, smooth=False, operations=OPERATIONS, most_lines=14, nesting=1):
-    program = Program(rng, most_elements, smooth, operations, nesting)
-    program.grow(rng.randint(0, 2) if with_scan else rng.randint(3, most_lines), operations)
+def draw(rng, most_elements, with_scan=False, smooth=False, style=BASIC):
+    program, operations = Program(rng, most_elements, smooth, style), style.operations
+    program.grow(rng.randint(0, 2) if with_scan else rng.randint(3, style.most_lines), operations)
     if with_scan:
         program.grow(rng.choice([1, 1, 2]), [scan])
         program.grow(rng.randint(0, 2), operations)

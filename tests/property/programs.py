@@ -11,7 +11,6 @@ import numpy as np
 from property.namespaces import NUMPY
 
 DTYPES = ["float32"] * 5 + ["float64"] * 3 + ["bool", "int8", "uint8", "int16", "int32", "uint32", "int64"]
-SIZES = [0, 1, 2, 2, 3, 3, 4, 5, 5, 7, 8, 17, 33, 70, 301, 20011]
 LARGEST_VALUE = 2000  # keeps whole-number arithmetic exact in float32
 
 
@@ -22,14 +21,23 @@ class Term(NamedTuple):
     exact: bool = True
 
 
+class Style(NamedTuple):
+    """What programs are drawn from. `nesting` is the weight of a scan among the operations of a step."""
+
+    operations: list
+    most_lines: int = 14
+    nesting: int = 1
+    ranks: tuple = (0, 1, 1, 2, 2, 2, 3)
+    sizes: tuple = (0, 1, 2, 2, 3, 3, 4, 5, 5, 7, 8, 17, 33, 70, 301, 20011)
+
+
 class Program:
     """With `smooth`, data are float64 reals and every step is differentiable there; otherwise small whole numbers."""
 
-    def __init__(self, rng, most_elements, smooth, operations, nesting):
-        self.rng, self.most_elements, self.smooth = rng, most_elements, smooth
-        self.operations, self.nesting = operations, nesting  # the weight of a scan among the operations of a step
+    def __init__(self, rng, most_elements, smooth, style):
+        self.rng, self.most_elements, self.smooth, self.style = rng, most_elements, smooth, style
         self.data = np.random.default_rng(rng.randrange(2**32))
-        self.sizes = [rng.choice(SIZES[smooth:]) for _ in range(3)]
+        self.sizes = [rng.choice(style.sizes[smooth:]) for _ in range(3)]
         self.values, self.inputs, self.lines, self.terms = dict(NUMPY), {}, [], []
         self.has_special_values = not smooth and rng.random() < 0.3
 
@@ -42,7 +50,7 @@ class Program:
             return np.asarray(eval(term.text, self.values))
 
     def shape(self):
-        shape = [self.rng.choice(self.sizes) for _ in range(self.rng.choice([0, 1, 1, 2, 2, 2, 3]))]
+        shape = [self.rng.choice(self.sizes) for _ in range(self.rng.choice(self.style.ranks))]
         while math.prod(max(n, 1) for n in shape) > self.most_elements:
             shape[shape.index(max(shape))] = self.rng.choice([2, 3, 6])
         return tuple(shape)
@@ -354,7 +362,7 @@ def scan(p, x, value):
         p.terms.append(Term(name, exact))
     p.terms.pop()
     try:
-        p.grow(rng.randrange(5), p.operations + [scan] * p.nesting * (len(outer_lines) < 2))
+        p.grow(rng.randrange(5), p.style.operations + [scan] * p.style.nesting * (len(outer_lines) < 2))
         new = []
         for shape in shapes:
             own = [name for name, (array, _) in zip(parameters, seen) if array.shape == shape][-1]

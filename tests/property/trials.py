@@ -6,13 +6,14 @@ from property import checks
 from property.calls import check_calls
 from property.forms import forced
 from property.guards import guarded
-from property.vocabulary import EVERYTHING, FIXED_SIZES
+from property.vocabulary import EVERYTHING, FIXED_SIZES, MATRICES
 
+MOST_LINES = 5
 # Those that compile one function are drawn most.
 WEIGHTS = {
-    checks.check_values: 24,
+    checks.check_values: 40,
     check_calls: 8,
-    checks.check_gradient: 5,
+    checks.check_gradient: 6,
     checks.check_vmap: 2,
     checks.check_vmap_of_gradient: 0.5,
     checks.check_gradient_of_vmap: 0.5,
@@ -20,23 +21,22 @@ WEIGHTS = {
 _ON_WHOLE_NUMBERS = (checks.check_values, check_calls, checks.check_vmap)
 _UNBATCHED = (checks.check_values, check_calls, checks.check_gradient)
 # The most elements in an array, in each form.
-SIZES = {"cpu": {"as if large": 3000, "plain": 100_000}, "interpret": {"as if large": 300, "plain": 3000}}
+SIZES = {"cpu": {"as if large": 3000, "plain": 200_000}, "interpret": {"as if large": 300, "plain": 3000}}
 
 
 class Trial:
-    def __init__(self, seed, device, check=None, most_lines=6):
+    def __init__(self, seed, device, check=None, most_lines=None):
         rng = random.Random(seed)
         self.check = check or rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         self.form, self.faults_after = rng.choice(["as if large", "as if large", "plain"]), rng.random() < 0.7
         most_elements = SIZES.get(device, SIZES["cpu"])[self.form] if self.check in _UNBATCHED else 300
+        style = rng.choice([EVERYTHING if self.check in _UNBATCHED else FIXED_SIZES] * 2 + [MATRICES])
         self.program = checks.draw(
             rng,
             most_elements,
             with_scan=rng.random() < 0.08,
             smooth=self.check not in _ON_WHOLE_NUMBERS,
-            operations=EVERYTHING if self.check in _UNBATCHED else FIXED_SIZES,
-            most_lines=most_lines,
-            nesting=6,
+            style=style._replace(most_lines=most_lines or MOST_LINES),
         )
         self.seed = seed
 

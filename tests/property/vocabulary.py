@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from property.programs import OPERATIONS, integer, made
+from property import programs
+from property.programs import OPERATIONS, Style, integer, made
 
 
 def _axis(p, value):
@@ -78,5 +79,23 @@ def masked(p, x, value):
     return made(p.rng.choice(forms), x, mask)
 
 
-FIXED_SIZES = [*OPERATIONS, repeated, repeated, diagonal, pooled, halved, column_totals, pairs]
-EVERYTHING = [*FIXED_SIZES, masked, masked]
+def rows_written(p, x, value):
+    """A scatter that can compute its own update, which may read the array that it changes."""
+    if not value.ndim or not value.size:
+        return None
+    rows = p.declare(p.data.integers(-len(value), len(value), len(value)))
+    update = p.rng.choice(["{0}[{1}] * {2}", "{0}[::-1] + {2}", "xp.broadcast_to({2}, {0}.shape) * 2"])
+    other = p.partner(value.shape, value.dtype.name)
+    return made(f"{p.rng.choice(['put', 'add_at'])}({{0}}, {{1}}, ({update}).astype({{0}}.dtype))", x, rows, other)
+
+
+FIXED_SIZES = Style([*OPERATIONS, repeated, repeated, diagonal, pooled, halved, column_totals, pairs], nesting=6)
+EVERYTHING = FIXED_SIZES._replace(operations=[*FIXED_SIZES.operations, masked, masked])
+# Reductions and writes that meet on the same few arrays, which is where the planner has most choices.
+MATRICES = Style(
+    [programs.reduction, programs.binary] * 3
+    + [programs.unary, programs.normalise, programs.logarithm, programs.view, programs.product, programs.ordered]
+    + [programs.join, programs.write, rows_written, column_totals, column_totals, pairs],
+    ranks=(2, 2, 2, 3, 3, 4),
+    sizes=(1, 2, 3, 4, 5, 9, 13, 16, 21, 33, 40, 70, 130, 301, 1031),
+)
