@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from property.vector_units import use_avx2
 
 import lazyt
 from lazyt.triton_gen import compiler, interpreter
@@ -21,6 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--devices", default=",".join(DEVICES), help="the back ends to test, separated by commas")
+    parser.addoption("--avx2", action="store_true", help="generate CPU code for AVX2, whatever else the host has")
 
 
 def pytest_generate_tests(metafunc):
@@ -29,6 +31,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_configure(config):
+    if config.getoption("--avx2"):
+        use_avx2()
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(2)  # enough to test threading, without workers crowding each other out
 

@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import subprocess
+import sys
 
 import mpmath
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from property.vector_units import host_has_avx2
 
 import lazyt.tensor as T
 from lazyt import function
@@ -184,6 +187,14 @@ def test_sign_operations_reach_the_sign_of_nan(device, dtype):
         assert_array_equal(np.signbit(got), np.signbit(UNARY[name](values)), name)
 
 
+@pytest.mark.skipif(not host_has_avx2(), reason="needs a processor with AVX2")
+def test_code_for_avx2_is_as_accurate():
+    chosen = "elementary_functions or special_functions or two_floats or rounded_once"
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "--avx2", "--devices=cpu", "-k", chosen]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def polygamma_reference(order):
     def reference(x):
         result = precise(lambda v: polygamma(order, v))(x)
@@ -258,6 +269,16 @@ def test_integers_at_their_extremes(device, dtype):
         want = operations(lambda name, *operands: OPS[name].numpy(*operands), *values)
     for name, got in zip(want, function(inputs, list(operations(apply, *inputs).values()))(*values)):
         assert_array_equal(got, want[name], name, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint64"])
+def test_signs_cancel_only_where_wrapping_allows(cpu, dtype):
+    def expressions(x, y):
+        return [abs(-x), -(-x), x + -y, x - -y, -x * -y]  # noqa: B002
+
+    values = np.array(list(itertools.product(extremes(dtype), repeat=2))).T
+    inputs = [T.vector(dtype=dtype), T.vector(dtype=dtype)]
+    assert_array_equal(function(inputs, expressions(*inputs))(*values), expressions(*values))
 
 
 @pytest.mark.parametrize("source", ["int8", "uint32", "int64", "uint64"])

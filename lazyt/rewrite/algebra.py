@@ -115,8 +115,10 @@ def _cancel_signs(node: Variable) -> Variable | None:
     if not is_operation(y, "negative") or (node.attr == "multiply" and not is_operation(x, "negative")):
         return None
     (y,) = y.operands
-    if node.attr in ("negative", "absolute"):
-        return y if node.attr == "negative" else abs(y)
+    if node.attr == "negative":
+        return y
+    if node.attr == "absolute":
+        return None if node.dtype.startswith("uint") else abs(y)  # negating wraps, and leaves no sign to drop
     return x.operands[0] * y if node.attr == "multiply" else x - y if node.attr == "add" else x + y
 
 
