@@ -30,7 +30,7 @@ def _work(options, seeds, cache, outcomes):
     faulthandler.enable()
     for seed in seeds:
         faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
-        trial = Trial(seed, options.device, check, options.lines)
+        trial = Trial(seed, options.device, check, options.lines, options.scans)
         if options.count == 1:
             print(trial, flush=True)
         try:
@@ -65,6 +65,7 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="1 also prints the program")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--lines", type=int, help="the most operations in a program, from 3")
+    parser.add_argument("--scans", type=float, help="the share of programs that have a scan")
     parser.add_argument("--check", help="only this one, such as values, calls, gradient or vmap")
     parser.add_argument("--avx2", action="store_true", help="generate CPU code for AVX2, whatever else the host has")
     options, counts = parser.parse_args(), collections.Counter()

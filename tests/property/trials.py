@@ -6,9 +6,11 @@ from property import checks
 from property.calls import check_calls
 from property.forms import forced
 from property.guards import guarded
-from property.vocabulary import EVERYTHING, FIXED_SIZES, MATRICES
+from property.vocabulary import EVERYTHING, MATRICES, with_sizes_from_the_device
 
 MOST_LINES = 5
+SHARE_OF_SCANS = 0.08
+LOOP_FORMS = ("plain", "host-driven", "replayed", "resident", "in chunks", "parallel in time")
 # Those that compile one function are drawn most.
 WEIGHTS = {
     checks.check_values: 40,
@@ -25,30 +27,33 @@ SIZES = {"cpu": {"as if large": 3000, "plain": 200_000}, "interpret": {"as if la
 
 
 class Trial:
-    def __init__(self, seed, device, check=None, most_lines=None):
+    def __init__(self, seed, device, check=None, most_lines=None, scans=None):
         rng = random.Random(seed)
         self.check = check or rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         self.form, self.faults_after = rng.choice(["as if large", "as if large", "plain"]), rng.random() < 0.7
         most_elements = SIZES.get(device, SIZES["cpu"])[self.form] if self.check in _UNBATCHED else 300
-        style = rng.choice([EVERYTHING if self.check in _UNBATCHED else FIXED_SIZES] * 2 + [MATRICES])
+        style = rng.choice([EVERYTHING, EVERYTHING, MATRICES])
+        style = with_sizes_from_the_device(style) if self.check in _UNBATCHED else style
+        with_scan = rng.random() < (SHARE_OF_SCANS if scans is None else scans)
+        self.loop_form = rng.choice(LOOP_FORMS) if with_scan else "plain"
         self.program = checks.draw(
             rng,
             most_elements,
-            with_scan=rng.random() < 0.08,
+            with_scan,
             smooth=self.check not in _ON_WHOLE_NUMBERS,
             style=style._replace(most_lines=most_lines or MOST_LINES),
         )
         self.seed = seed
 
     def __repr__(self):
-        return f"seed {self.seed}: {self.check.__name__}, {self.form}{self.program!r}"
+        return f"seed {self.seed}: {self.check.__name__}, {self.form}, {self.loop_form} loops{self.program!r}"
 
     def run(self):
         """Gives whether the check could judge the program."""
         program = self.program
         if not program.terms:
             return False
-        with forced(self.form), guarded(self.faults_after) as fences:
+        with forced(self.form), forced(self.loop_form), guarded(self.faults_after) as fences:
             if self.check is check_calls:
                 return check_calls(program, fences.copy)
             program.inputs = {name: fences.copy(x) for name, x in program.inputs.items()}

@@ -89,8 +89,19 @@ def rows_written(p, x, value):
     return made(f"{p.rng.choice(['put', 'add_at'])}({{0}}, {{1}}, ({update}).astype({{0}}.dtype))", x, rows, other)
 
 
-FIXED_SIZES = Style([*OPERATIONS, repeated, repeated, diagonal, pooled, halved, column_totals, pairs], nesting=6)
-EVERYTHING = FIXED_SIZES._replace(operations=[*FIXED_SIZES.operations, masked, masked])
+def compressed(p, x, value):
+    """The planner must guess the size of one axis, and be right whatever it turns out to be."""
+    axis = p.rng.randrange(value.ndim)
+    mask = p.declare(p.data.random(value.shape[axis]) < p.rng.choice([0, 0.1, 0.5, 1]))
+    return made(f"xp.compress({{1}}, {{0}}, axis={axis})", x, mask)
+
+
+def with_sizes_from_the_device(style):
+    """Which vmap cannot batch."""
+    return style._replace(operations=[*style.operations, masked, compressed, compressed])
+
+
+EVERYTHING = Style([*OPERATIONS, repeated, repeated, diagonal, pooled, halved, column_totals, pairs], nesting=6)
 # Reductions and writes that meet on the same few arrays, which is where the planner has most choices.
 MATRICES = Style(
     [programs.reduction, programs.binary] * 3
