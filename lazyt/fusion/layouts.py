@@ -15,8 +15,11 @@ def strided_view(x: Variable, shape: Sequence[Index], strides: Sequence[Index], 
     long = [axis for axis, size in enumerate(shape) if size != 1]
     signs = {axis: 1 if hints.at_most(-strides[axis], 0) else -1 for axis in long}
     lengths = {axis: strides[axis] * sign for axis, sign in signs.items()}
-    outermost_first = functools.cmp_to_key(lambda a, b: 1 if hints.at_most(lengths[a] - lengths[b], -1) else -1)
-    ranked, dense = sorted(long, key=outermost_first), ONE
+
+    def outermost_first(a: int, b: int) -> int:
+        return 1 if hints.at_most(lengths[a] - lengths[b], -1) else -1
+
+    ranked, dense = sorted(long, key=functools.cmp_to_key(outermost_first)), ONE
     for axis in reversed(ranked):
         lengths[axis] = dense if hints.surely_equal(lengths[axis], dense) else hints.known_if_tiny(lengths[axis])
         dense = lengths[axis] * shape[axis]
