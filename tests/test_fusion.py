@@ -219,3 +219,10 @@ def test_a_large_product_is_not_stored_for_its_bias():
     f, arrays = lazyt.function([x, w, b], x @ w + b), [np.empty(shape, "f") for shape in [(80_000, 16), (16, 512), 512]]
     assert f.explain(*arrays).bytes_moved < 1.5 * 80_000 * 512 * 4
     assert f.explain(*arrays, target="sm_90").launches == 1
+
+
+@on_cpu
+def test_another_shift_keeps_its_nan():
+    x, shift, data = T.dvector("x"), T.dvector("shift"), np.zeros(20_011)
+    data[::2] = -np.inf
+    assert np.isnan(T.exp(x - shift.sum(keepdims=True)).sum().eval({x: data, shift: [-np.inf]}))

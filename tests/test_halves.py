@@ -70,3 +70,11 @@ def test_promotion_and_other_interfaces(cpu, dtype):
         assert result.dtype.name == dtype and wide(result).tolist() == [2, 5]
     with pytest.raises(TypeError, match="allow_input_downcast"):
         x.eval({x: np.ones(2, "float32")})
+
+
+def test_astype_rounds_weak_values_too(device, dtype):
+    def rounded(xp, n):
+        return [x.astype(dtype).astype("float32") for x in (n * 0.1, xp.arange(n.shape[0]) + 2047)]
+
+    n, data = T.lvector("n"), np.arange(9)
+    assert_array_equal(lazyt.function([n], rounded(T, n))(data), rounded(np, data))

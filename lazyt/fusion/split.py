@@ -12,6 +12,7 @@ NARROW = 32  # columns, too few to walk a few rows at a time
 SHORTEST_ROW = 64  # that is a run by itself
 WIDEST_SUMS = 4096  # columns whose running sums one kernel instance can hold
 CACHED_ROW = 2**18  # elements that a second pass still finds in cache
+_SHIFTING = frozenset({Op.ELEMENTWISE, Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST})
 
 
 def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
@@ -83,7 +84,15 @@ def _online_softmax(node: Variable, first: prim.Reduction) -> Variable | None:
     x, top = terms.operands[0].operands
     if x.type != terms.type or x.dtype != first.accumulator or not top.ndim:
         return None
-    if not all(top.broadcastable[axis] for axis in node.attr.axes):
+    if not all(top.broadcastable[axis] for axis in node.attr.axes) or not _follows_from_maximum(top, x):
         return None
     tops, sums = (prim.reduce(x, first._replace(combine=combine), x.dtype) for combine in ("max", "sum_exp"))
     return prim.elementwise("exp", [tops - top], x.dtype) * sums
+
+
+def _follows_from_maximum(top: Variable, x: Variable) -> bool:
+    def bare(node: Variable) -> Variable:
+        return node.operands[0] if node.op is Op.BROADCAST else node
+
+    steps = toposort([top], lambda node: prim.data_operands(node) if node.op in _SHIFTING else ())
+    return any(is_operation(node, "max") and bare(node.operands[0]) is bare(x) for node in steps)

@@ -208,6 +208,8 @@ logical_not = _named(lambda x: ~cast(x, "bool"), "logical_not")
 def cast(x: Any, dtype: Any) -> Variable:
     """`x` as `dtype`. A float that is NaN or outside an integer dtype's range gives an unspecified integer."""
     x, dtype = as_tensor_variable(x), dtypes.canonical(dtype)
+    if dtype in dtypes.HALVES and x.type.strength is not dtypes.Strength.STRONG:
+        x = prim.elementwise("cast", [x], x.dtype)  # a weak value is not rounded where it meets a half
     return x if x.type.element == (dtype, dtypes.Strength.STRONG) else prim.elementwise("cast", [x], dtype)
 
 
