@@ -113,3 +113,13 @@ def test_an_empty_strided_write_reads_nothing(device):
     base, stop, update = T.fvector(), T.lscalar(), T.fvector()
     f = function([base, stop, update], T.set_subtensor(base[:stop:2], update) * 2)
     assert f([1, 2], 0, torch.empty(0)).tolist() == [2, 4]  # whose address is null
+
+
+def test_unpacking_a_vector_needs_its_length_and_says_how_to_give_it(cpu):
+    with pytest.raises(TypeError, match=r"a, b = x\.reshape\(2\)"):
+        a, b = x
+    a, b = x.reshape(2)
+    difference = function([x], a - b)
+    assert difference([5, 3]) == 2
+    with pytest.raises(ValueError, match="reshape"):
+        difference([5, 3, 1])

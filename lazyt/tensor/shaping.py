@@ -74,7 +74,8 @@ def entries(x: Variable) -> Sequence[Variable]:
     length = known_length(x, 0) if x.ndim else None
     if length is None:
         raise TypeError(
-            f"cannot iterate over {describe(x)}, whose length is not known yet: index it, or use lazyt.scan"
+            f"cannot iterate over {describe(x)}, whose length is not known yet: index it, or use lazyt.scan. "
+            "To unpack it, state its length first, as in `a, b = x.reshape(2)`"
         )
     return [x[k] for k in range(length)]
 
