@@ -24,8 +24,9 @@ def main() -> int:
     parser.add_argument("--plot", default="bowl.png", help="where to save the plot")
     options = parser.parse_args()
 
-    data = load_diabetes(as_frame=True)
-    features, targets = scipy.stats.zscore(data.data[["s1", "s2"]]), scipy.stats.zscore(data.target)
+    data = load_diabetes()
+    columns = [data.feature_names.index(name) for name in ("s1", "s2")]
+    features, targets = scipy.stats.zscore(data.data[:, columns]), scipy.stats.zscore(data.target)
 
     def error(point: lazyt.Variable) -> lazyt.Variable:
         return T.mean((features @ point - targets) ** 2)
