@@ -1,7 +1,10 @@
 """What is fused, as `explain` reports it, and plans that stay right when sizes change."""
 
+import functools
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from test_derivatives import assert_all_close
 
@@ -226,3 +229,14 @@ def test_another_shift_keeps_its_nan():
     x, shift, data = T.dvector("x"), T.dvector("shift"), np.zeros(20_011)
     data[::2] = -np.inf
     assert np.isnan(T.exp(x - shift.sum(keepdims=True)).sum().eval({x: data, shift: [-np.inf]}))
+
+
+def test_the_gradients_of_a_state_s_entries_fuse(device):
+    def step(xp, s):
+        return s + 0.01 * xp.stack([s[1], -xp.sin(s[0]) * s[-1], s[0] * s[1] - s[2]])
+
+    x, start = T.dvector("x"), torch.ones(3, dtype=torch.float64, requires_grad=True)
+    f = lazyt.function([x], T.grad(lazyt.scan(lambda s: step(T, s), outputs_info=x, n_steps=9)[0][-1].sum(), x))
+    functools.reduce(lambda s, _: step(torch, s), range(9), start).sum().backward()
+    assert_allclose(f(np.ones(3)), start.grad)
+    assert not any("scatter" in kernel.operations for kernel in f.explain().kernels)

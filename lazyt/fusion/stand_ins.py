@@ -26,6 +26,8 @@ def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
             return in_two_stages(node, shapes, target)
         case Op.IFELSE:
             return _selected(node, shapes)
+        case Op.SCATTER if node.attr.combine in ("set", "add") and _is_at_one_fixed_place(node, shapes):
+            return _as_slices(node)
         case Op.SCATTER if target.scatters_in_parallel and node.attr.combine == "set":
             return _without_overwrites(node)
     return None
@@ -117,6 +119,19 @@ def _selected(node: Variable, shapes: Shapes) -> Variable:
         pieces.append(prim.take_spans(flat, [prim.run(0, prim.fixed_size(0), prim.size(flat, 0) * is_taken)]))
     sizes = [prim.ifelse(condition, *pair) for pair in zip(prim.sizes(x), prim.sizes(y))]
     return prim.with_pattern(prim.reshape(prim.concat(pieces, 0), sizes), node.broadcastable)
+
+
+def _is_at_one_fixed_place(node: Variable, shapes: Shapes) -> bool:
+    return all(x in shapes.on_host and shapes.scalar(x).number is not None for x in node.operands[2:])
+
+
+def _as_slices(node: Variable) -> Variable:
+    """A write to slices can fuse with its neighbours, as the gradients of `state[0]` and `state[1]` should."""
+    base, update, *positions = node.operands
+    others, one = prim.other_axes(base, node.attr.axes), prim.fixed_size(1)
+    update = prim.dimshuffle(update, (others.index(axis) if axis in others else None for axis in range(base.ndim)))
+    spans = [prim.run(axis, position, one) for axis, position in zip(node.attr.axes, positions)]
+    return prim.place(base, update, spans, node.attr.combine)
 
 
 def _without_overwrites(node: Variable) -> Variable | None:
