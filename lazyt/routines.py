@@ -1,7 +1,7 @@
 """The library routines that graphs call on torch tensors: convolutions, and factorisations and sorting on last axes.
 
-Only the user's own may raise. A factorisation that fails gives NaN, and the graph decides what follows. Several
-results are flattened and joined into one.
+Only collectives and the user's own may raise. A factorisation that fails gives NaN, and the graph decides what
+follows. Several results are flattened and joined into one.
 """
 
 import math
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, linalg
 
 from lazyt import sorting
+from lazyt.collectives import DeviceRoutine
 from lazyt.interchange import to_numpy, to_torch
 from lazyt.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, SORTS, Sliding, margin, other_convolutions
 from lazyt.primitives import Call
@@ -24,7 +25,9 @@ def run(call: Call, *memory: Tensor | np.ndarray) -> None:
         getattr(sorting, call.name)(*map(to_numpy, memory))
         return
     out, *arrays = map(to_torch, memory)
-    if call.python is not None:
+    if isinstance(call.python, DeviceRoutine):
+        call.python.fill(out, arrays)
+    elif call.python is not None:
         out.copy_(to_torch(call.python.run(tuple(out.shape), arrays)))
     elif call.name in CONVOLUTIONS:
         (sliding,) = call.options

@@ -8,6 +8,7 @@ import numpy as np
 from lazyt import primitives as prim
 from lazyt.autodiff.batch_calls import batch_convolution, lane_by_lane
 from lazyt.autodiff.lanes import Lanes, moved
+from lazyt.collectives import is_collective
 from lazyt.dtypes import FLOATS
 from lazyt.expr import Op, Variable, location
 from lazyt.library_calls import CONVOLUTIONS, SORTS, identity_like
@@ -198,7 +199,19 @@ def _matmul(node: Variable, operands: Operands, count: Variable, live: Mask) -> 
     return product if a.is_batched else prim.swap_last(product)
 
 
+def _collective(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
+    """One for all lanes, each of which meets the lane with its number on the other ranks."""
+    if live is not None or operands[0].lengths:
+        raise NotImplementedError(
+            f"vmap cannot batch the all_reduce at {location(node)}: its lanes differ in shape, or in whether they run"
+        )
+    x = operands[0].spread(count)
+    return _with_lanes(node, [x, *prim.sizes(x)], node.attr)
+
+
 def _library(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:
+    if is_collective(node):
+        return _collective(node, operands, count, live)
     if prim.runs_python(node):
         return lane_by_lane(node, operands, count, live)
     if node.attr.name in CONVOLUTIONS:
