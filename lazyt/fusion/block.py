@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from lazyt import primitives as prim
+from lazyt.collectives import is_collective
 from lazyt.expr import Op, Variable, operation
 from lazyt.fusion import buffers
 from lazyt.fusion.blocking import in_runs
@@ -137,7 +138,8 @@ class Block:
             return [Matmul(self.view(node), a, b, self.shapes[node], self.shapes[node.operands[0]][-1])]
         if node.op is Op.LIBRARY:
             memory = [self.view(x).buffer for x in [node, *self.roots.needs(node)]]
-            return [Library(node.attr, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])]
+            call = Library(node.attr, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])
+            return [Verify(), call] if is_collective(node) else [call]  # a rank that has failed sends nothing
         return [
             self.copy(self.view(node).buffer, node.operands[0]),
             *launches(self._writing_kernel(node), self.hints, self.target),

@@ -21,6 +21,7 @@ from lazyt.fusion.tailor import tailor
 from lazyt.loop import Body
 from lazyt.rewrite import defer_branches, finish, optimise
 from lazyt.rewrite.halves import in_float32
+from lazyt.rewrite.sequencing import sequenced
 from lazyt.rewrite.transposes import Order, in_memory_order, restored
 
 
@@ -34,7 +35,7 @@ class Graph:
 
     @functools.cached_property
     def optimised(self) -> list[Variable]:
-        return optimise(in_float32(self.outputs))
+        return optimise(sequenced(in_float32(self.outputs)))
 
 
 def plan(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from lazyt import loop
 from lazyt import primitives as prim
+from lazyt.collectives import is_collective
 from lazyt.dtypes import FLOATS
 from lazyt.errors import PLAIN_NAMES
 from lazyt.expr import Op, Variable, describe, location, operation
@@ -96,6 +97,7 @@ class Shapes:
         for node in toposort(outputs, lambda node: () if node in self.shapes else node.operands):
             if node not in self.shapes:
                 self._current = max((self.phase[operand] for operand in node.operands), default=0)
+                self._current += is_collective(node)  # so that the checks on its operands come first
                 if self._follows_from_sizes(node):
                     self.on_host.add(node)
                 self.shapes[node] = self.tiled(node, self._shape(node))

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from lazyt import primitives as prim
+from lazyt.collectives import communicates
 from lazyt.dtypes import FLOATS, computed_in
-from lazyt.expr import Op, Variable, operation
+from lazyt.expr import Op, Variable, operation, walk
 from lazyt.fusion.backends import Backend, Call, Runner
 from lazyt.fusion.planner import Graph
 from lazyt.inspection import wording
@@ -80,6 +81,8 @@ class GuardedPlans(Plans):
         return blame, Plans(Graph(self.graph.leaves, [], blame.codes), self.backend)
 
     def _cause(self, arrays: list[Any]) -> str:
+        if communicates(walk(self._unguarded.optimised)):
+            return "Finding its cause takes a second run, which the other ranks would not join."
         blame, plans = self._search
         if self.backend.uses_numpy:  # whose runners take Python numbers too
             arrays = [np.asarray(array, x.dtype) for array, x in zip(arrays, self.graph.leaves)]

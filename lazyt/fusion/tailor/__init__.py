@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lazyt import loop
 from lazyt.checkpoints import Checkpointed
+from lazyt.collectives import communicates
 from lazyt.expr import Op, Variable, walk
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
@@ -45,6 +46,9 @@ def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target
     if any(new is not old for new, old in zip(body.computed, node.attr.computed)):
         node = Variable(Op.LOOP, node.operands, body, node.type, node.name, node.origin)
         shapes.infer([node])
+    if communicates([node]):  # the forms below depend on sizes, which differ between ranks
+        steps_taken, finals, stacked = loop.results(node)
+        return [steps_taken, *finals, *stacked]
     histories = [row for k, row in enumerate(body.outputs, 1 + len(body.carries)) if k in kept]
     with AscribedTo(derived(node.origin, remark=REMARK)):
         made = running_along_rows(node, shapes) or in_parallel_blocks(node, histories, shapes, target)
