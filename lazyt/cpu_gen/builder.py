@@ -216,6 +216,9 @@ class Function:
         else:
             kind = "store" if pointer.lanes == 1 else "scatter"
             mask = self.widened(mask or constant(True, "bool"), value.lanes)
+            if kind == "store" and "int" in value.dtype and alignment < 8:
+                # Once LLVM knows that one lane is set, it stores a truncated integer at its width before truncation.
+                mask = self.emit(f"load volatile {mask.type}, {self.variable(mask)}", "bool", mask.lanes)
             name = f"llvm.masked.{kind}.{suffix(value.dtype, value.lanes)}.{suffix('ptr', pointer.lanes)}"
             self.call(name, [value, pointer, constant(alignment, "int32"), mask])
 

@@ -13,6 +13,7 @@ import lazyt
 import lazyt.tensor as T
 from lazyt.cpu_gen.render import KernelFunction
 from lazyt.triton_gen.render import KernelWriter
+from property.forms import forced
 from property.guards import guarded
 from property.trials import Trial
 from property.vector_units import host_has_avx2
@@ -72,3 +73,15 @@ sys.exit(__main__.main())
     done = _python("-c", script, "--count=3")
     assert f"CRASHED seed 1: exit code {-signal.SIGSEGV}" in done.stdout
     assert "'passed': 2" in done.stdout and done.returncode == 1
+
+
+def test_a_narrowed_last_lane_is_stored_at_its_own_width(cpu):
+    a, v = T.imatrix(), T.ivector()
+    whole = np.zeros(34, "int32")
+    out = lazyt.shared(whole[:33], borrow=True)
+    rolled = T.roll(a, 0, axis=0)
+    with forced("as if large"):
+        lazyt.function([a, v], rolled @ np.ones((33, 9), "float32"), updates={out: rolled @ v})(
+            -np.ones((33, 33), "int32"), np.ones(33, "int32")
+        )
+    assert whole.tolist() == [-33] * 33 + [0]
