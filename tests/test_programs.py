@@ -85,3 +85,8 @@ def test_the_gpu_report_keeps_the_output_of_stages_that_fail(tmp_path):
     lines = set(report.read_text().splitlines())
     assert lines >= {"## Hangs: timed out", "## Fails: failed with exit code 1", "## Passes: passed"}
     assert lines >= {"partial", "reason", "table"}
+
+
+def test_importing_lazyt_loads_nothing_slow():
+    script = "import sys, lazyt; print(*{'torch', 'triton', 'llvmlite', 'ml_dtypes'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

@@ -19,7 +19,7 @@ from lazyt.fusion.nest import Pass, Statement, nest
 LONGEST_KEPT_ROW = 4096
 MOST_INLINED_MATHS = 40  # calls in one kernel
 MOST_REPEATED_COST = 400  # of a loop's body; one costlier is masked throughout, instead of written again for the tail
-WORK_FOR_A_THREAD = 100_000  # in additions of one element; a few microseconds
+WORK_FOR_A_THREAD = 400_000  # additions of one element: enough to be worth moving their data to another core
 
 
 def stored_as(dtype: str) -> str:

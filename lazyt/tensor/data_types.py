@@ -1,15 +1,15 @@
 """The Array API's questions about dtypes. A dtype is a NumPy dtype or its name, and the two compare equal."""
 
+import sys
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from lazyt import dtypes
 from lazyt.dtypes import FLOATS, INTEGERS, Strength
 from lazyt.tensor.convert import is_python_number
 
-DTYPES = {name: np.dtype(name) for name in dtypes.ITEMSIZE}
+DTYPES = {name: np.dtype(name) for name in dtypes.ITEMSIZE if name != "bfloat16"}  # which is slow to import
 
 _KINDS = {
     "bool": ("bool",),
@@ -47,9 +47,9 @@ def finfo(type: Any, /) -> FloatLimits:
     """The limits of a float dtype, or of an array's, as Python numbers."""
     if (name := _name(type)) not in FLOATS:
         raise ValueError(f"finfo takes a float dtype, not {name}: use iinfo for integers")
-    found = ml_dtypes.finfo(name)
+    found: Any = sys.modules["ml_dtypes"].finfo(name) if name == "bfloat16" else np.finfo(name)
     numbers = map(float, (found.eps, found.max, found.min, found.smallest_normal))
-    return FloatLimits._make((found.bits, *numbers, DTYPES[name]))
+    return FloatLimits._make((found.bits, *numbers, np.dtype(name)))
 
 
 def iinfo(type: Any, /) -> IntegerLimits:
@@ -64,7 +64,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether `dtype` is of `kind`: a dtype, a name such as "integral" or "real floating", or a tuple of these."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
-    if isinstance(kind, str) and kind not in DTYPES:
+    if isinstance(kind, str) and kind not in dtypes.ITEMSIZE:
         if kind not in _KINDS:
             raise ValueError(f"there is no kind of dtype {kind!r}; the kinds are {', '.join(_KINDS)}")
         return _name(dtype) in _KINDS[kind]
@@ -76,7 +76,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     if all(map(is_python_number, arrays_and_dtypes)):
         raise ValueError("result_type needs at least one array or dtype")
     elements = [dtypes.of_python(x) if is_python_number(x) else (_name(x), Strength.STRONG) for x in arrays_and_dtypes]
-    return DTYPES[dtypes.promote(elements)[0]]
+    return np.dtype(dtypes.promote(elements)[0])
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
