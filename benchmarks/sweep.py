@@ -22,6 +22,7 @@ from lazyt.dtypes import FLOATS, ITEMSIZE, canonical
 from lazyt.interchange import to_numpy, to_torch
 
 ALLOWANCE = 3e-6  # seconds
+GOAL = 0.8
 SETTLE = 0.15  # seconds, for which the threads of NumPy's BLAS spin after a product
 SIZES = [10**power for power in range(1, 9)]
 WIDE_SIZES = [10**2, 10**4, 10**6]  # at which every dtype is timed
@@ -138,6 +139,10 @@ def times(name: str, arrays: list[np.ndarray], device: str, duration: float) -> 
         return [seconds(ours), seconds(on_numpy) if device == "cpu" else math.inf, seconds(on_torch)]
 
 
+def _ratio(seconds: list[float]) -> float:
+    return (min(seconds[1:]) + ALLOWANCE) / seconds[0]
+
+
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     machine.add_device_option(parser)
@@ -155,12 +160,15 @@ def main(argv: list[str] | None = None) -> int:
     table.print_header(machine.describe(args.device), *columns)
     ratios = []
     for name, layout, size, dtype in points(args.names, args.layouts, args.sizes, args.dtypes):
-        ours, *peers = found = times(name, operands(CASES[name], layout, size, dtype), args.device, args.seconds)
-        ratios.append((min(peers) + ALLOWANCE) / ours)
+        arrays = operands(CASES[name], layout, size, dtype)
+        found = times(name, arrays, args.device, args.seconds)
+        if _ratio(found) < GOAL:  # for longer, in case two threads had been sharing a core
+            found = list(map(min, found, times(name, arrays, args.device, 10 * args.seconds)))
+        ratios.append(_ratio(found))
         if ratios[-1] < args.below:
             table.print_row(name, layout, f"{size:,}", dtype, *(f"{t * 1e6:,.1f}" for t in found), f"{ratios[-1]:.2f}")
-    worst, median, low = min(ratios), np.median(ratios), sum(ratio < 0.8 for ratio in ratios)
-    print(f"\n{len(ratios):,} points: median {median:.2f}x, worst {worst:.2f}x, {low} below 0.8x.")
+    worst, median, low = min(ratios), np.median(ratios), sum(ratio < GOAL for ratio in ratios)
+    print(f"\n{len(ratios):,} points: median {median:.2f}x, worst {worst:.2f}x, {low} below {GOAL}x.")
     return 0
 
 

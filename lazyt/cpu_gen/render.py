@@ -12,11 +12,12 @@ from lazyt.cpu_gen.searches import ends_when_found, search_in
 from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
 from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
-from lazyt.fusion.index import Atom, Axis, Index, Symbol, product, total
+from lazyt.fusion.index import Atom, Axis, Index, Symbol, total
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
 from lazyt.fusion.nest import Pass, Statement, nest
 
 LONGEST_KEPT_ROW = 4096
+ACCESS = 4  # additions that a load or store is worth, since each core brings its own cache
 MOST_INLINED_MATHS = 40  # calls in one kernel
 MOST_REPEATED_COST = 400  # of a loop's body; one costlier is masked throughout, instead of written again for the tail
 WORK_FOR_A_THREAD = 400_000  # additions of one element: enough to be worth moving their data to another core
@@ -290,6 +291,9 @@ class KernelFunction:
 
 
 def _work(statements: Sequence[Statement]) -> Index:
-    return total(
-        product([s.axis.bound, _work(s.body) + 1]) if isinstance(s, Pass) else Index.of(cost_of(s)) for s in statements
-    )
+    def of(statement: Statement) -> Index:
+        if isinstance(statement, Pass):
+            return statement.axis.bound * (_work(statement.body) + 1)
+        return Index.of(ACCESS if isinstance(statement, Store) or statement.op == "load" else cost_of(statement))
+
+    return total(map(of, statements))

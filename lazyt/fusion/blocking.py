@@ -17,7 +17,8 @@ def in_runs(kernel: Kernel, rows: Axis, length: int, hints: Hints, target: Targe
     """Each instance takes a run of the grid's `rows`, and the stores that fold get one place for each run."""
     columns = kernel.grid[kernel.grid.index(rows) + 1 :]
     # A thread streams a few whole rows at a time best, while a GPU program reads a tile just as well.
-    if not target.workers or hints.at_most(rows.extent, length * target.least_parallel - 1):
+    is_narrow = all(axis.tiny is not None for axis in columns)
+    if is_narrow or not target.workers or hints.at_most(rows.extent, length * target.least_parallel - 1):
         columns = ()
     is_held = not columns and any(axis.tiny is None for store in kernel.stores if store.folds for axis in store.axes)
     run, within, to_runs = in_blocks(rows, length, ordered=is_held)

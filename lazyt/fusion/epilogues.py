@@ -13,7 +13,7 @@ from lazyt.fusion.transforms import Substitution
 LEAST_ELEMENTS = 2**20  # of a product; a smaller one is still in cache for the next kernel
 TILE_ELEMENTS = 2**17
 TILE_ROWS = (48, 144)  # enough to be worth packing the right operand again, and the matmul routine's own block
-DEEPEST = 256  # beyond which the arithmetic hides the traffic
+DEEPEST = 1024  # beyond which the arithmetic hides the traffic
 
 
 def with_epilogues(steps: Sequence[Step], kept: set[Buffer], hints: Hints, target: Target) -> list[Step]:
