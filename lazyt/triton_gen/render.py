@@ -137,6 +137,9 @@ class KernelWriter:
     def store(self, store: Store) -> None:
         out, axes = self.out, (*self.kernel.grid, *store.axes)
         value = out.names[store.value]
+        if not store.offset.axes and not store.combine and store.buffer.dtype == "int64" and self.shape(axes) != "()":
+            self._store_one(store, axes)
+            return
         if store.combine and not store.atomic:
             old = out.assign("v", self._load(store.buffer, store.offset, axes, store.mask))
             value = out.assign("v", spell(store.combine, store.value.dtype, [old, value]))
@@ -150,6 +153,13 @@ class KernelWriter:
             out.write(f"tl.store({pointer}, {value}{'.to(tl.uint8)' if store.buffer.dtype == 'bool' else ''}{masked})")
         if store.combine and any(axis.ordered for axis in store.axes):
             out.write("tl.debug_barrier()  # the next step may touch the same place")
+
+    def _store_one(self, store: Store, axes: Sequence[Axis]) -> None:
+        """Of values for one place, as an index check has. Triton 3.6 may fail to lay out a tensor of equal pointers."""
+        out, mask = self.out, self.mask(axes, store.mask)
+        chosen = f"tl.max(tl.where({mask}, {out.names[store.value]}, {literal(neutral('maximum', 'int64'))}))"
+        pointer, _ = self._access(store.buffer, store.offset, (), TRUE)
+        out.write(f"tl.store({pointer}, {chosen}, mask=tl.max(({mask}).to(tl.int32)) > 0)")
 
     def _pass(self, loop: Pass) -> None:
         out, axis, is_whole = self.out, loop.axis, self.tiling.is_whole(loop.axis)
