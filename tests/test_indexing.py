@@ -123,3 +123,8 @@ def test_unpacking_a_vector_needs_its_length_and_says_how_to_give_it(cpu):
     assert difference([5, 3]) == 2
     with pytest.raises(ValueError, match="reshape"):
         difference([5, 3, 1])
+
+
+def test_a_running_sum_of_nothing_reads_nothing(device):
+    x = T.fmatrix()
+    assert function([x], x.cumsum())(torch.empty(0, 0)).shape == (0,)  # whose address is null

@@ -193,6 +193,8 @@ TRUE = const(True, "bool")
 
 def load(buffer: Buffer, offset: Index, mask: Value = TRUE) -> Value:
     """Zero, and no access to memory, where `mask` is false."""
+    if buffer.count == 0:  # its index may have become a constant, which no loop's bounds would guard
+        return const(0, buffer.dtype)
     return make("load", buffer.dtype, () if mask is TRUE else (mask,), (buffer, offset))
 
 
