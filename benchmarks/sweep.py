@@ -18,8 +18,8 @@ import lazyt
 import lazyt.tensor as T
 from benchmarks import machine, table
 from benchmarks.measure import median_seconds
-from lazyt.dtypes import FLOATS, ITEMSIZE, canonical
-from lazyt.interchange import to_numpy, to_torch
+from lazyt.core.dtypes import FLOATS, ITEMSIZE, canonical
+from lazyt.host.interchange import to_numpy, to_torch
 
 ALLOWANCE = 3e-6  # seconds
 GOAL = 0.8

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lazyt import expr
 from lazyt.autodiff.products import as_variables, like_given
-from lazyt.expr import Op, Variable
+from lazyt.core import expr
+from lazyt.core.expr import Op, Variable
 from lazyt.random.philox import is_random_state
 from lazyt.runtime.shared import Alias, SharedVariable
 from lazyt.tensor.elementwise import cast

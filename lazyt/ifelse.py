@@ -4,10 +4,10 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import TensorType, Variable, describe
-from lazyt.naming import counted
-from lazyt.scalar_ops import convert, promoted
+from lazyt.core import primitives as prim
+from lazyt.core.expr import TensorType, Variable, describe
+from lazyt.core.naming import counted
+from lazyt.core.scalar_ops import convert, promoted
 from lazyt.tensor.convert import as_tensor_variable
 
 

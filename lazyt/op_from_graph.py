@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt import primitives as prim
 from lazyt.autodiff.custom import custom_gradient
 from lazyt.autodiff.products import DisconnectedType, Lop, as_variables, derivative_dtype
-from lazyt.dtypes import FLOATS
-from lazyt.errors import MissingInputError
-from lazyt.expr import Op, Variable, describe
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.errors import MissingInputError
+from lazyt.core.expr import Op, Variable, describe
 from lazyt.graph_tools import ancestors, clone
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazyt import interrupts
-from lazyt.interchange import to_numpy, to_torch
+from lazyt.host import interrupts
+from lazyt.host.interchange import to_numpy, to_torch
 from lazyt.random.streams import RandomStreams
 from lazyt.runtime.function import Function
 from lazyt.runtime.shared import Alias, SharedVariable

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, describe
-from lazyt.naming import counted, located, source_of_dtype
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, describe
+from lazyt.core.naming import counted, located, source_of_dtype
 from lazyt.tensor.convert import as_tensor_variable
 
 UNPACK = "scan returns a pair, so write `outputs, updates = lazyt.scan(...)` and use the outputs"

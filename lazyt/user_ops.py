@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import primitives as prim
 from lazyt.autodiff.products import DisconnectedType, derivative_dtype, direction
-from lazyt.errors import NullTypeGradError
-from lazyt.expr import TensorType, Variable, describe, location, replace
-from lazyt.handover import HANDOVER
+from lazyt.core import primitives as prim
+from lazyt.core.errors import NullTypeGradError
+from lazyt.core.expr import TensorType, Variable, describe, location, replace
+from lazyt.host.handover import HANDOVER
 from lazyt.tensor.convert import as_array, as_shape, as_tensor_variable
 from lazyt.tensor.shaping import shape as shape_of
 

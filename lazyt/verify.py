@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lazyt.autodiff.products import Lop
-from lazyt.errors import GradientError
-from lazyt.expr import TensorType, Variable
+from lazyt.core.errors import GradientError
+from lazyt.core.expr import TensorType, Variable
 from lazyt.runtime.function import function
 from lazyt.tensor.convert import as_array
 

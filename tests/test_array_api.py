@@ -10,8 +10,8 @@ import pytest
 
 import lazyt
 import lazyt.tensor as T
-from lazyt import trees
-from lazyt.expr import Op, walk
+from lazyt.core import trees
+from lazyt.core.expr import Op, walk
 
 MATRIX = np.random.default_rng(0).normal(size=(4, 3))
 TIES = np.array([[2, np.nan, 1, 2], [0, 1, np.nan, 2]])

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import lazyt
 import lazyt.tensor as T
-from lazyt import cache
+from lazyt.host import cache
 from lazyt.runtime import plans
 from lazyt.triton_gen import tuning
 

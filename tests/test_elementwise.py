@@ -14,8 +14,8 @@ from property.vector_units import host_has_avx2
 
 import lazyt.tensor as T
 from lazyt import function
-from lazyt.expr import Op, walk
-from lazyt.scalar_ops import OPS, Typing, apply, polygamma_name, polygamma_order
+from lazyt.core.expr import Op, walk
+from lazyt.core.scalar_ops import OPS, Typing, apply, polygamma_name, polygamma_order
 
 FLOATS = ("float32", "float64")
 MOST_ULPS = 4

@@ -8,7 +8,7 @@ import lazyt
 import lazyt.tensor as T
 from lazyt import ifelse, scan, until
 from lazyt.autodiff import matrices
-from lazyt.expr import Op, walk
+from lazyt.core.expr import Op, walk
 from lazyt.gradient import (
     DisconnectedInputError,
     NullTypeGradError,

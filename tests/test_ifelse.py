@@ -7,7 +7,7 @@ from test_derivatives import V, assert_all_close, check_derivatives, run
 
 import lazyt
 import lazyt.tensor as T
-from lazyt.expr import Op, walk
+from lazyt.core.expr import Op, walk
 from lazyt.ifelse import ifelse
 from lazyt.rewrite import optimise
 

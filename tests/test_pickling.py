@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lazyt
 import lazyt.tensor as T
-from lazyt.expr import walk
+from lazyt.core.expr import walk
 from lazyt.random.streams import RandomStreams
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import lazyt
 import lazyt.tensor as T
-from lazyt.expr import Op, Variable
+from lazyt.core.expr import Op, Variable
 from lazyt.printing import debugprint, pp
 
 x, y, z = T.dvectors("x", "y", "z")

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lazyt.tensor as T
 from lazyt import function
-from lazyt.expr import Op, walk
+from lazyt.core.expr import Op, walk
 from lazyt.tensor.einsum import einsum
 from lazyt.tensor.products import batched_dot, tensordot
 

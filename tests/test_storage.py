@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import lazyt
 import lazyt.tensor as T
-from lazyt.dtypes import ITEMSIZE, canonical
+from lazyt.core.dtypes import ITEMSIZE, canonical
 from lazyt.random.streams import RandomStreams
 
 VERSION_1 = Path(__file__).parent / "saved" / "version_1.safetensors"

@@ -8,8 +8,8 @@ from test_linalg import normal
 
 import lazyt
 import lazyt.tensor as T
-from lazyt import handover
 from lazyt.gradient import DisconnectedType, NullTypeGradError
+from lazyt.host import handover
 from lazyt.ifelse import ifelse
 from lazyt.printing import Print
 from lazyt.user_ops import Apply, Op, as_op, grad_undefined

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
 from lazyt.autodiff.lanes import Lanes, moved
-from lazyt.expr import Variable
-from lazyt.library_calls import FILTERS, convolution, other_convolutions
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
+from lazyt.core.library_calls import FILTERS, convolution, other_convolutions
 
 
 def batch_convolution(node: Variable, operands: Sequence[Lanes], count: Variable, live: Variable | None) -> Variable:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
 from lazyt.autodiff.lanes import Lanes, moved
-from lazyt.expr import Variable, location
-from lazyt.scalar_ops import apply
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, location
+from lazyt.core.scalar_ops import apply
 
 Batch = Callable[[Sequence[Variable], Mapping[Variable, Lanes], Variable, Variable | None], list[Lanes]]
 

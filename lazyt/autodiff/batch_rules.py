@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lazyt import primitives as prim
 from lazyt.autodiff.batch_calls import batch_convolution, lane_by_lane
 from lazyt.autodiff.lanes import Lanes, moved
-from lazyt.collectives import is_collective
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, location
-from lazyt.library_calls import CONVOLUTIONS, SORTS, identity_like
-from lazyt.scalar_ops import apply
+from lazyt.core import primitives as prim
+from lazyt.core.collectives import is_collective
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, location
+from lazyt.core.library_calls import CONVOLUTIONS, SORTS, identity_like
+from lazyt.core.scalar_ops import apply
 
 Operands = Sequence[Lanes]
 Mask = Variable | None

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Generator, Mapping, Sequence
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
 from lazyt.autodiff import batch_rules
 from lazyt.autodiff.batch_loops import batch_loop
 from lazyt.autodiff.lanes import Lanes, both, checked, is_same_size, size_source
-from lazyt.expr import Op, Variable, dependents, location
-from lazyt.graph import evaluate, toposort
-from lazyt.scalar_ops import apply
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, dependents, location
+from lazyt.core.graph import evaluate, toposort
+from lazyt.core.scalar_ops import apply
 
 Steps = Generator[Variable, Lanes, Lanes]
 

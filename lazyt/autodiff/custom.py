@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from lazyt import loop
-from lazyt import primitives as prim
 from lazyt.autodiff.products import as_variables, direction
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Variable, describe, replace
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Variable, describe, replace
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.elementwise import clip
 

@@ -4,15 +4,15 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
 from lazyt.autodiff.routes import Routes
 from lazyt.autodiff.rules import MOVES, RULES, differentiable_operands, fit
 from lazyt.autodiff.sweep import backpropagate
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, dependents
-from lazyt.graph import toposort
-from lazyt.scalar_ops import OPS, apply
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, dependents
+from lazyt.core.graph import toposort
+from lazyt.core.scalar_ops import OPS, apply
 
 Tangent = Variable | None  # None is zero
 Dual = tuple[Variable, Tangent]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, location, operation
-from lazyt.scalar_ops import apply
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, location, operation
+from lazyt.core.scalar_ops import apply
 
 
 class Lanes(NamedTuple):

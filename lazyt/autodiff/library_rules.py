@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable, location
-from lazyt.library_calls import (
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, location
+from lazyt.core.library_calls import (
     CONVOLUTIONS,
     along_last_axis,
     call,
@@ -14,7 +14,7 @@ from lazyt.library_calls import (
     other_convolutions,
     parts,
 )
-from lazyt.scalar_ops import apply
+from lazyt.core.scalar_ops import apply
 
 Arrays = Sequence[Variable]
 _TRANSPOSED = {"solve": "solve", "solve_lower": "solve_upper", "solve_upper": "solve_lower"}

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
 from lazyt.autodiff.rules import differentiable_operands
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, walk
-from lazyt.graph import toposort
-from lazyt.scalar_ops import OPS, apply
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.graph import toposort
+from lazyt.core.scalar_ops import OPS, apply
 
 Sweep = Callable[[Sequence[tuple[Variable, Variable]], Sequence[Variable]], dict[Variable, Variable]]
 

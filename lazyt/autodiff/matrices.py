@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
 from lazyt.autodiff.batching import batch
 from lazyt.autodiff.lanes import Lanes
 from lazyt.autodiff.products import Lop, as_variables, derivative_dtype, grad, like_given, pull_back
-from lazyt.expr import Op, Variable, dependents, walk
-from lazyt.scalar_ops import apply
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, dependents, walk
+from lazyt.core.scalar_ops import apply
 
 MOST_BATCHED_ELEMENTS = 2**25  # in the cotangents of all the rows that are computed at once
 

@@ -4,15 +4,15 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from lazyt import primitives as prim
 from lazyt.autodiff.forward import push_forward
 from lazyt.autodiff.rules import connected
 from lazyt.autodiff.sweep import backpropagate
-from lazyt.dtypes import FLOATS
-from lazyt.errors import DisconnectedInputError
-from lazyt.expr import Variable, describe
-from lazyt.naming import counted
-from lazyt.settings import config
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.errors import DisconnectedInputError
+from lazyt.core.expr import Variable, describe
+from lazyt.core.naming import counted
+from lazyt.core.settings import config
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.elementwise import cast
 from lazyt.updates import UNPACK, ScanResult, Updates

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from lazyt import loop
 from lazyt.autodiff.rules import differentiable_operands
-from lazyt.checkpoints import stands_for_part_of
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, walk
-from lazyt.graph import toposort
-from lazyt.origins import AscribedTo
+from lazyt.core import loop
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.graph import toposort
+from lazyt.core.origins import AscribedTo
 from lazyt.rewrite.stability import stable_form, without_shift_gradient
+from lazyt.scan_module.checkpoints import stands_for_part_of
 
 
 class Routes:

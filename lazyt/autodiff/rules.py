@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Callable, Collection, Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
 from lazyt.autodiff import library_rules
-from lazyt.dtypes import FLOATS
-from lazyt.errors import NullTypeGradError
-from lazyt.expr import Op, Variable, location, replace
-from lazyt.graph import toposort
-from lazyt.scalar_ops import OPS, apply
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.errors import NullTypeGradError
+from lazyt.core.expr import Op, Variable, location, replace
+from lazyt.core.graph import toposort
+from lazyt.core.scalar_ops import OPS, apply
 
 Rule = Callable[[Variable, Variable], Sequence[Variable | None]]
 

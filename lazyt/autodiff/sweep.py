@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from lazyt import branches
-from lazyt import primitives as prim
 from lazyt.autodiff import loops
 from lazyt.autodiff.routes import Routes
 from lazyt.autodiff.rules import MOVES, RULES, fit
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable
-from lazyt.origins import AscribedTo, derived
-from lazyt.scalar_ops import apply
+from lazyt.core import branches
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable
+from lazyt.core.origins import AscribedTo, derived
+from lazyt.core.scalar_ops import apply
 
 Key = TypeVar("Key")
 

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazyt import primitives as prim
 from lazyt.autodiff.batching import batch
 from lazyt.autodiff.lanes import Lanes, moved
-from lazyt.expr import Variable, describe, location
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe, location
 from lazyt.tensor.convert import as_axis, as_tensor_variable
 
 

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import torch
 
-from lazyt import routines
-from lazyt.capacity import check_room
 from lazyt.cpu_gen import callbacks, entry, jit, matmul, threads
 from lazyt.cpu_gen.driver import render
 from lazyt.cpu_gen.memory import LEAST_RECYCLED_BYTES, aligned, recycled
@@ -20,6 +18,8 @@ from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel
 from lazyt.fusion.schedule import Library, Loop, Program, Target, all_steps
+from lazyt.host import routines
+from lazyt.host.capacity import check_room
 
 TARGET = Target(
     least_parallel=8,

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.cpu_gen import jit
-from lazyt.dtypes import ITEMSIZE
 
 _TYPES = {"bool": "i1", "float16": "half", "float32": "float", "float64": "double", "ptr": "ptr"}
 _LLVM_FLOATS = ("float16", "float32", "float64")

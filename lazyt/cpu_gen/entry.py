@@ -11,7 +11,7 @@ import torch
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Module, Register, constant
 from lazyt.fusion.backends import Call, Runner
-from lazyt.interchange import span_of
+from lazyt.host.interchange import span_of
 
 # Words after the object header, as NumPy's C API lays out an array and a dtype.
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _DTYPE_CODE = 0, 1, 2, 3, 5, 6, 1

@@ -13,7 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import torch
 
-from lazyt import cache, forks
+from lazyt.host import cache, forks
 
 LIBRARIES_FOR_A_LINKER = 32
 

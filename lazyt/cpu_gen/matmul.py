@@ -2,10 +2,10 @@
 
 import functools
 
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.operations import operation
-from lazyt.dtypes import ITEMSIZE
 
 BLOCK_ROWS = 144  # of `a`, whose block stays in the L2 cache
 RUN = 128  # of the depth, so that a packed panel of `b` stays in the L1 cache

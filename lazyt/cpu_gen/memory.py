@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 
-from lazyt.capacity import check_room
+from lazyt.host.capacity import check_room
 
 CACHE_LINE = 64
 LEAST_RECYCLED_BYTES = 2**17  # malloc itself recycles less

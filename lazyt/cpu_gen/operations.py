@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from lazyt.core.dtypes import FLOATS, ITEMSIZE
+from lazyt.core.scalar_ops import OPS
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Function, Register, constant, suffix, type_of
-from lazyt.dtypes import FLOATS, ITEMSIZE
 from lazyt.fusion.index import Atom, Call, Index
-from lazyt.scalar_ops import OPS
 
 # For floats, signed integers and unsigned integers.
 _INSTRUCTIONS = {

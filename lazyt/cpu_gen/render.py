@@ -4,13 +4,13 @@ from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 
+from lazyt.core.dtypes import FLOATS
 from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
 from lazyt.cpu_gen.operations import across_lanes, any_lane, cast, operation, polynomial
 from lazyt.cpu_gen.searches import ends_when_found, search_in
 from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
-from lazyt.dtypes import FLOATS
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Index, Symbol, total
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral

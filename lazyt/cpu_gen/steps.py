@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.cpu_gen import callbacks
 from lazyt.cpu_gen.builder import Function, Module, Register, constant
 from lazyt.cpu_gen.memory import CACHE_LINE
 from lazyt.cpu_gen.operations import cast, polynomial
 from lazyt.cpu_gen.render import WORK_FOR_A_THREAD, KernelFunction, stored_as
 from lazyt.cpu_gen.threads import call_in_parallel
-from lazyt.dtypes import ITEMSIZE
 from lazyt.fusion import schedule
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, call, product
 from lazyt.fusion.kernel import Buffer, Kernel

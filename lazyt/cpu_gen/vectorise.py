@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from lazyt.core.dtypes import FLOATS, ITEMSIZE, computed_in
+from lazyt.core.scalar_ops import OPS
 from lazyt.cpu_gen import jit
-from lazyt.dtypes import FLOATS, ITEMSIZE, computed_in
 from lazyt.fusion.hints import TINY, Hints
 from lazyt.fusion.index import Axis, Index
 from lazyt.fusion.kernel import Kernel, Store, Value
 from lazyt.fusion.nest import Pass, Statement, within
-from lazyt.scalar_ops import OPS
 
 LONG = 256  # longer loops all count as this long
 MOST_DOUBLED_COST = 150  # a body cheaper than this takes two registers at a time, to hide latency

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import torch
 import torch.distributed as dist
 
+from lazyt.core.expr import Variable
 from lazyt.distributed.group import has_group, together, world_size
-from lazyt.expr import Variable
 from lazyt.runtime.devices import current_backend
 from lazyt.runtime.shared import SharedVariable
 

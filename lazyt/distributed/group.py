@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from lazyt.core.settings import config
 from lazyt.runtime.devices import current_backend
-from lazyt.settings import config
 
 TIMEOUT = 300.0  # seconds, in which the slowest rank must also compile
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from lazyt import primitives as prim
-from lazyt import trees
-from lazyt.collectives import Collective
+from lazyt.core import primitives as prim
+from lazyt.core import trees
+from lazyt.core.collectives import Collective
+from lazyt.core.dtypes import FLOATS, computed_in
+from lazyt.core.expr import Variable, describe
 from lazyt.distributed.group import has_group, together, world_size
-from lazyt.dtypes import FLOATS, computed_in
-from lazyt.expr import Variable, describe
 from lazyt.tensor.convert import as_tensor_variable
 
 

@@ -6,9 +6,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from lazyt import primitives as prim
-from lazyt.collectives import is_collective
-from lazyt.expr import Op, Variable, operation
+from lazyt.core import primitives as prim
+from lazyt.core.collectives import is_collective
+from lazyt.core.expr import Op, Variable, operation
+from lazyt.core.graph import answer_with, evaluate
 from lazyt.fusion import buffers
 from lazyt.fusion.blocking import in_runs
 from lazyt.fusion.expand import Element, Expander, Expansion, as_int64, element
@@ -32,7 +33,6 @@ from lazyt.fusion.schedule import (
 )
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.stand_ins import pieces_of
-from lazyt.graph import answer_with, evaluate
 
 
 class Block:

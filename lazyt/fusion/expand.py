@@ -8,8 +8,8 @@ import operator
 from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable
 from lazyt.fusion import kernel, semantics
 from lazyt.fusion.index import NO_AXES, ZERO, Axis, Index, call, product, total
 from lazyt.fusion.kernel import TRUE, Value, const, index_value, row_major, where

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from lazyt.expr import Op, Variable
+from lazyt.core.expr import Op, Variable
 from lazyt.fusion.expand import Element
 from lazyt.fusion.hints import CACHED, LONGEST_RUN, SMALL
 from lazyt.fusion.index import Axis, Index, product

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.core.dtypes import FLOATS, ITEMSIZE
+from lazyt.core.graph import toposort
+from lazyt.core.scalar_ops import OPS
 from lazyt.fusion.index import NO_AXES, Atom, Axis, Index, Symbol, product, total
-from lazyt.graph import toposort
-from lazyt.scalar_ops import OPS
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
 _FOLDED = COMPARISONS | {"add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "cast"}

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, walk
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, walk
 from lazyt.fusion.shapes import Shapes
 
 Place = tuple[Variable, int]  # an axis of a node

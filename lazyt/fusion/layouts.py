@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, total
 from lazyt.fusion.kernel import Buffer, View

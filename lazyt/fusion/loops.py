@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lazyt import loop
-from lazyt.dtypes import ITEMSIZE
-from lazyt.expr import Op, Variable
+from lazyt.core import loop
+from lazyt.core.dtypes import ITEMSIZE
+from lazyt.core.expr import Op, Variable
 from lazyt.fusion import schedule
 from lazyt.fusion.blocking import with_scatter_in_strips, with_transposes_in_blocks
 from lazyt.fusion.clock import put_on_a_clock

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from lazyt.core.graph import toposort
 from lazyt.fusion.index import Axis
 from lazyt.fusion.kernel import Kernel, Store, Value
-from lazyt.graph import toposort
 
 
 @dataclass(eq=False)

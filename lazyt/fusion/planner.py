@@ -5,7 +5,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from lazyt.expr import Op, Variable, walk
+from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.loop import Body
 from lazyt.fusion import buffers
 from lazyt.fusion.block import Block
 from lazyt.fusion.bundles import bundled
@@ -18,7 +19,6 @@ from lazyt.fusion.residency import resident_loops
 from lazyt.fusion.schedule import Loop, Program, Provenance, Result, Target, all_steps
 from lazyt.fusion.shapes import Inference, Shape, Shapes
 from lazyt.fusion.tailor import tailor
-from lazyt.loop import Body
 from lazyt.rewrite import defer_branches, finish, optimise
 from lazyt.rewrite.halves import in_float32
 from lazyt.rewrite.sequencing import sequenced

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
-from lazyt import loop
-from lazyt.dtypes import ITEMSIZE
-from lazyt.expr import Op, Variable, walk
+from lazyt.core import loop
+from lazyt.core.dtypes import ITEMSIZE
+from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.scalar_ops import OPS
 from lazyt.fusion.index import ONE, Index, call, product, total
 from lazyt.fusion.lanes import lane_axes, nodes_within
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import LoopShapes, Shapes, Tiling
-from lazyt.scalar_ops import OPS
 
 MOST_NODES = 1500  # in one GPU kernel, which takes ever longer to compile
 MOST_UNROLLED_WORDS = 48

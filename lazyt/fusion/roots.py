@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable
+from lazyt.core.graph import answer_with, toposort
+from lazyt.core.scalar_ops import OPS
 from lazyt.fusion import kernel
 from lazyt.fusion.expand import COMBINERS, Element, Expander, element
 from lazyt.fusion.hints import CACHED, TINY
@@ -16,8 +18,6 @@ from lazyt.fusion.index import ZERO, Axis, Index, product, total
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.stand_ins import MOST_SELECTED_PIECES, Piece, is_written_in_place, pieces_of, stand_in
-from lazyt.graph import answer_with, toposort
-from lazyt.scalar_ops import OPS
 
 MOST_FUSED_NODES = 400  # keeps compile time linear in the size of the graph
 MOST_COPIES = 4  # of an inlined node, however cheap

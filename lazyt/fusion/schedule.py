@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
+from lazyt.core.primitives import Call, Failure
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Axis, Index, Symbol, call
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value
-from lazyt.primitives import Call, Failure
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Matmul:
 
 @dataclass(eq=False)
 class Library:
-    """Call one of `lazyt.routines`. The first of the contiguous `buffers` takes the result."""
+    """Call one of `lazyt.host.routines`. The first of the contiguous `buffers` takes the result."""
 
     call: Call
     buffers: list[Buffer]

@@ -8,10 +8,10 @@ never to bool.
 
 from collections.abc import Callable
 
-from lazyt.dtypes import FLOATS, HALVES, ITEMSIZE
+from lazyt.core.dtypes import FLOATS, HALVES, ITEMSIZE
+from lazyt.core.scalar_ops import polygamma_order
 from lazyt.fusion import special
 from lazyt.fusion.kernel import COMPARISONS, Value, compute, const, make, where
-from lazyt.scalar_ops import polygamma_order
 
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 

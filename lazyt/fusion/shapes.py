@@ -10,17 +10,17 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.collectives import is_collective
-from lazyt.dtypes import FLOATS
-from lazyt.errors import PLAIN_NAMES
-from lazyt.expr import Op, Variable, describe, location, operation
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.collectives import is_collective
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.errors import PLAIN_NAMES
+from lazyt.core.expr import Op, Variable, describe, location, operation
+from lazyt.core.graph import evaluate, toposort
+from lazyt.core.naming import written_axis
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol, call, product, total
 from lazyt.fusion.schedule import Check, Let, Step
-from lazyt.graph import evaluate, toposort
-from lazyt.naming import written_axis
 
 Shape = tuple[Index, ...]
 LARGE = Index.of(2**20)  # the guess for a size that only the device knows

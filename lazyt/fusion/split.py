@@ -1,12 +1,12 @@
 """Long reductions in two stages: runs first, and then their results."""
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, is_operation
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, is_operation
+from lazyt.core.graph import toposort
 from lazyt.fusion.hints import CACHED, LONGEST_RUN, TINY
 from lazyt.fusion.index import Index, product
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
-from lazyt.graph import toposort
 
 NARROW = 32  # columns, too few to walk a few rows at a time
 SHORTEST_ROW = 64  # that is a run by itself

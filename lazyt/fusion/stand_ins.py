@@ -3,9 +3,9 @@
 import itertools
 from typing import NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable
 from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Index
 from lazyt.fusion.schedule import Target

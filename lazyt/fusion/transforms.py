@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from lazyt.dtypes import FLOATS
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.graph import toposort
 from lazyt.fusion.hints import LONGEST_RUN, Hints
 from lazyt.fusion.index import ZERO, Atom, Axis, Call, Index, call
 from lazyt.fusion.kernel import (
@@ -24,7 +25,6 @@ from lazyt.fusion.kernel import (
     reduce,
 )
 from lazyt.fusion.schedule import Copy
-from lazyt.graph import toposort
 
 MOST_UNROLLED_VALUES = 600
 SUM_BLOCK = 2048

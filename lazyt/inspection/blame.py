@@ -9,12 +9,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, TensorType, Variable, is_operation, walk
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, TensorType, Variable, is_operation, walk
+from lazyt.core.scalar_ops import apply
 from lazyt.inspection.outline import nodes_and_bodies
-from lazyt.scalar_ops import apply
 
 _BITS = 62
 _MOVES = {Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST, Op.RESHAPE, Op.SLICE, Op.GATHER, Op.CONCAT, Op.IFELSE}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lazyt.expr import Op
+from lazyt.core.expr import Op
 from lazyt.fusion.planner import Graph
 from lazyt.fusion.schedule import Launch, Program
 from lazyt.inspection import page, text, wording

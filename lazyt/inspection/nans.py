@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import primitives as prim
-from lazyt.collectives import communicates
-from lazyt.dtypes import FLOATS, computed_in
-from lazyt.expr import Op, Variable, operation, walk
+from lazyt.core import primitives as prim
+from lazyt.core.collectives import communicates
+from lazyt.core.dtypes import FLOATS, computed_in
+from lazyt.core.expr import Op, Variable, operation, walk
+from lazyt.core.origins import is_of_gradient
 from lazyt.fusion.backends import Backend, Call, Runner
 from lazyt.fusion.planner import Graph
 from lazyt.inspection import wording
 from lazyt.inspection.blame import Blame, Culprit
 from lazyt.inspection.profile import Profile
-from lazyt.origins import is_of_gradient
 from lazyt.runtime.plans import Plan, Plans
 
 BIG = 1e10

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lazyt.expr import Op, Variable, dependents, is_operation
+from lazyt.core.expr import Op, Variable, dependents, is_operation
+from lazyt.core.graph import toposort
+from lazyt.core.origins import remark_on
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer
@@ -24,11 +26,9 @@ from lazyt.fusion.schedule import (
     Step,
     Target,
 )
-from lazyt.graph import toposort
 from lazyt.inspection import wording
 from lazyt.inspection.traffic import Traffic
 from lazyt.inspection.wording import Line
-from lazyt.origins import remark_on
 
 
 @dataclass(eq=False)

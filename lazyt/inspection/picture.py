@@ -7,12 +7,12 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.dtypes import Strength
-from lazyt.expr import Op, Variable, operation, walk
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import Strength
+from lazyt.core.expr import Op, Variable, operation, walk
+from lazyt.core.graph import evaluate, toposort
 from lazyt.fusion.schedule import Provenance
-from lazyt.graph import evaluate, toposort
 from lazyt.inspection import wording
 from lazyt.inspection.outline import Entry, flattened, is_work
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from lazyt.dtypes import ITEMSIZE
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Index, product
 from lazyt.fusion.kernel import Buffer, Kernel

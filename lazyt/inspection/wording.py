@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lazyt.expr import Variable
-from lazyt.origins import is_of_gradient
+from lazyt.core.expr import Variable
+from lazyt.core.origins import is_of_gradient
 
 
 class Line(NamedTuple):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import primitives as prim
-from lazyt import tensor, trees
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Variable
+from lazyt import tensor
+from lazyt.core import primitives as prim
+from lazyt.core import trees
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Variable
 from lazyt.lazy.array import is_array
 from lazyt.lazy.ufuncs import unsupported
 from lazyt.tensor.convert import as_axis

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 import lazyt
-from lazyt import trees
-from lazyt.expr import Handle, Variable
-from lazyt.interchange import to_numpy
+from lazyt.core import trees
+from lazyt.core.expr import Handle, Variable
+from lazyt.host.interchange import to_numpy
 from lazyt.lazy import tape
 from lazyt.lazy.kinds import FLOAT, INT
 from lazyt.lazy.steps import operation_for, step_for

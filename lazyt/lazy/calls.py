@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import trees
-from lazyt.expr import Handle, Variable
+from lazyt.core import trees
+from lazyt.core.expr import Handle, Variable
 from lazyt.lazy import tape
 from lazyt.lazy.array import LazyArray, asarray, entry_of, is_array, is_data
 from lazyt.lazy.kinds import BOOL, FLOAT, INT

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import trees
-from lazyt.expr import Variable
+from lazyt.core import trees
+from lazyt.core.expr import Variable
 from lazyt.lazy import adapters
 from lazyt.lazy.array import LazyArray, asarray, is_array
 from lazyt.lazy.calls import holds, record

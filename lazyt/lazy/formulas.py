@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from lazyt.expr import Handle, Variable
+from lazyt.core.expr import Handle, Variable
 from lazyt.lazy.array import LazyArray, entry_of
 from lazyt.lazy.calls import as_lazy, holds
 from lazyt.lazy.sizes import Size, Sizes

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyt import tensor, trees
-from lazyt.expr import Variable
+from lazyt import tensor
+from lazyt.core import trees
+from lazyt.core.expr import Variable
 from lazyt.lazy import tape
 from lazyt.lazy.array import LazyArray, entry_of, is_array
 from lazyt.lazy.kinds import INT, kind_of

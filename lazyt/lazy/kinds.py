@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.dtypes import Strength
-from lazyt.expr import TensorType
+from lazyt.core.dtypes import Strength
+from lazyt.core.expr import TensorType
 
 
 class Kind:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import trees
-from lazyt.expr import Variable
+from lazyt.core import trees
+from lazyt.core.expr import Variable
 from lazyt.lazy.array import LazyArray, asarray
 from lazyt.lazy.calls import Role, as_lazy, record, role_of
 from lazyt.lazy.dispatch import call_ufunc

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.expr import Handle, Variable
+from lazyt.core.expr import Handle, Variable
 from lazyt.tensor.convert import constant
 
 

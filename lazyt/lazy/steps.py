@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lazyt import trees
-from lazyt.expr import TensorType, Variable
+from lazyt.core import trees
+from lazyt.core.expr import TensorType, Variable
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol
 from lazyt.fusion.shapes import Inference, Shapes

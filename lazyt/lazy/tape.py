@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import forks
-from lazyt.expr import Variable
-from lazyt.graph import toposort
+from lazyt.core.expr import Variable
+from lazyt.core.graph import toposort
+from lazyt.core.settings import config
+from lazyt.host import forks
 from lazyt.lazy.kinds import Kind, kind_of
 from lazyt.lazy.steps import Form, Operation, step_for
 from lazyt.runtime import devices
 from lazyt.runtime.function import Function, function
-from lazyt.settings import config
 from lazyt.tensor.convert import as_array, is_torch_tensor
 
 # A chain of operations is computed unasked between these depths, at the operation that ended its previous stretch.

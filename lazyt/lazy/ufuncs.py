@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lazyt import tensor
-from lazyt.dtypes import Strength
-from lazyt.expr import Variable
+from lazyt.core.dtypes import Strength
+from lazyt.core.expr import Variable
 
 _NUMPY_ALIASES = {"fabs": "absolute", "float_power": "power", "degrees": "rad2deg", "radians": "deg2rad"}
 _SCIPY_NAMES = {name: name for name in ("erf", "erfc", "erfinv", "gammaln", "psi")} | {"expit": "sigmoid"}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import primitives as prim
 from lazyt import tensor
-from lazyt.expr import Variable
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
 from lazyt.lazy import indexing
 from lazyt.lazy.array import LazyArray, asarray, is_data
 from lazyt.lazy.calls import Role, as_lazy, record, role_of

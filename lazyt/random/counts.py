@@ -5,9 +5,9 @@ Small means invert the distribution function. Large ones use Hörmann's transfor
 
 from collections.abc import Callable
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.expr import Variable
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
 from lazyt.random.distributions import Shape, bernoulli, categorical, weights
 from lazyt.random.philox import branched, fraction, unit, words
 from lazyt.tensor import elementwise as ew

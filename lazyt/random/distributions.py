@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
 from lazyt.random.philox import fraction, unit, wide_word, words
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.searching import bisect

@@ -7,8 +7,8 @@ least, since each element of a fused kernel computes a block of its own.
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable
 from lazyt.tensor.elementwise import cast
 from lazyt.tensor.shaping import product
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import lazyt
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe
+from lazyt.core.scalar_ops import promoted
 from lazyt.random import counts, distributions, philox
-from lazyt.scalar_ops import promoted
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import agreed_size, as_shape, as_size, as_tensor_variable, is_python_number
 from lazyt.tensor.searching import permute_row_elements

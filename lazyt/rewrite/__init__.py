@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lazyt.expr import Op, Variable
+from lazyt.core.expr import Op, Variable
 from lazyt.rewrite import algebra, loops
 from lazyt.rewrite.driver import Rewriter
 from lazyt.rewrite.laziness import defer_branches

@@ -5,12 +5,12 @@ import operator
 
 import numpy as np
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, is_operation, replace
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, is_operation, replace
+from lazyt.core.scalar_ops import OPS, apply
 from lazyt.rewrite.driver import Rule
-from lazyt.scalar_ops import OPS, apply
 
 MOST_MULTIPLIED_POWER = 4  # beyond this, repeated products stray further than pow's 4 ulp allow
 

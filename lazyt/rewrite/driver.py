@@ -4,12 +4,12 @@ from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
-from lazyt.dtypes import Strength
-from lazyt.expr import Op, Variable, replace
-from lazyt.graph import evaluate
-from lazyt.origins import AscribedTo
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import Strength
+from lazyt.core.expr import Op, Variable, replace
+from lazyt.core.graph import evaluate
+from lazyt.core.origins import AscribedTo
 from lazyt.rewrite.rows import computed_row, is_free
 
 Rule = Callable[[Variable], Variable | None]

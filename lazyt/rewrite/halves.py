@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-from lazyt import primitives as prim
-from lazyt.dtypes import HALVES, Strength, computed_in
-from lazyt.expr import Op, TensorType, Variable, is_operation, walk
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import HALVES, Strength, computed_in
+from lazyt.core.expr import Op, TensorType, Variable, is_operation, walk
 
 
 def in_float32(outputs: Sequence[Variable]) -> list[Variable]:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
-from lazyt.expr import Op, TensorType, Variable, replace, walk
-from lazyt.graph import toposort
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, TensorType, Variable, replace, walk
+from lazyt.core.graph import toposort
 
 MOST_EAGER_SCALARS = 32  # a side with so few operations, none of which can fail, costs less than a branch
 

@@ -5,10 +5,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, location, walk
-from lazyt.graph import toposort
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, location, walk
+from lazyt.core.graph import toposort
 
 
 def merge_twins(outputs: Sequence[Variable]) -> list[Variable]:

@@ -1,8 +1,8 @@
 """What a loop need not read from memory: arrays, and rows of sequences, that follow from a few scalars."""
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable
-from lazyt.scalar_ops import OPS
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable
+from lazyt.core.scalar_ops import OPS
 
 DEEPEST = 8
 

@@ -12,10 +12,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
-from lazyt.collectives import DeviceRoutine, communicates, is_collective, run_by
-from lazyt.expr import Op, TensorType, Variable, location, walk
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.collectives import DeviceRoutine, communicates, is_collective, run_by
+from lazyt.core.expr import Op, TensorType, Variable, location, walk
 from lazyt.rewrite import algebra, loops
 from lazyt.rewrite.driver import Rewriter
 

@@ -7,10 +7,10 @@ The sweeps meet the graph as the user wrote it, so patterns look through casts, 
 import math
 from collections.abc import Callable, Sequence
 
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, is_operation
-from lazyt.scalar_ops import apply
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, is_operation
+from lazyt.core.scalar_ops import apply
 
 DEEPEST = 4  # patterns within patterns, as in log(1 - 1 / (1 + exp(-x)))
 MOST_TERMS = 8  # of exp(a) + exp(b) + ...

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, walk
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, walk
 
 Order = tuple[int, ...]  # a node's axes, from the outermost in memory to the innermost
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.dtypes import FLOATS, INTEGERS
-from lazyt.expr import Handle, TensorType, Variable
+from lazyt.core.dtypes import FLOATS, INTEGERS
+from lazyt.core.expr import Handle, TensorType, Variable
+from lazyt.core.naming import located
 from lazyt.fusion.backends import Array, Backend
-from lazyt.naming import located
 from lazyt.runtime import devices
 from lazyt.tensor.convert import as_array, is_torch_tensor
 

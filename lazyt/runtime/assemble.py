@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt.checkpoints import stands_for_part_of
-from lazyt.errors import MissingInputError, UnusedInputError
-from lazyt.expr import Op, Variable, describe, replace, walk
+from lazyt.core.errors import MissingInputError, UnusedInputError
+from lazyt.core.expr import Op, Variable, describe, replace, walk
+from lazyt.core.graph import toposort
+from lazyt.core.naming import located, why_missing
 from lazyt.fusion.planner import Graph
-from lazyt.graph import toposort
-from lazyt.naming import located, why_missing
 from lazyt.runtime.shared import Alias
+from lazyt.scan_module.checkpoints import stands_for_part_of
 from lazyt.updates import checked_updates, conformed, default_updates, pairs
 
 

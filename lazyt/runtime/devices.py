@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lazyt.core.settings import config
 from lazyt.fusion.backends import Array, Backend
 from lazyt.fusion.hints import TINY
-from lazyt.interchange import span_of, strides_of, to_numpy, to_torch
-from lazyt.settings import config
+from lazyt.host.interchange import span_of, strides_of, to_numpy, to_torch
 
 if TYPE_CHECKING:
     import torch

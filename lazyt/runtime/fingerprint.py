@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 
 
 class _Opaque(Exception):

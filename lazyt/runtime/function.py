@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from lazyt.expr import Variable, describe
+from lazyt.core.expr import Variable, describe
+from lazyt.core.settings import config
 from lazyt.fusion.backends import Runner
 from lazyt.fusion.planner import Graph
+from lazyt.host.interchange import to_numpy, to_torch
 from lazyt.inspection.explanation import Explanation, explain
 from lazyt.inspection.nans import GuardedPlans, NanGuardMode
 from lazyt.inspection.profile import Profile
-from lazyt.interchange import to_numpy, to_torch
 from lazyt.runtime import devices
 from lazyt.runtime.assemble import assemble
 from lazyt.runtime.in_out import In, Out, Signature
 from lazyt.runtime.plans import Plans
 from lazyt.runtime.turns import Turn
-from lazyt.settings import config
 from lazyt.tensor.convert import as_tensor_variable, is_torch_tensor
 from lazyt.updates import pairs
 

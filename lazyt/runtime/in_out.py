@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lazyt.expr import Variable, describe
+from lazyt.core.expr import Variable, describe
 from lazyt.fusion.backends import Array, Backend
 from lazyt.runtime.arguments import Expected, checked
 from lazyt.runtime.assemble import check_inputs

@@ -7,15 +7,15 @@ import pickle
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from lazyt import cache
-from lazyt.expr import Op, Variable
+from lazyt.core.expr import Op, Variable
 from lazyt.fusion.backends import Backend, Call, Executable, Runner
 from lazyt.fusion.hints import Guards, Hints
 from lazyt.fusion.index import ONE, Index, Symbol
 from lazyt.fusion.planner import Graph, plan
 from lazyt.fusion.schedule import Program, Target
+from lazyt.host import cache
+from lazyt.host.interchange import permuted, strides_of
 from lazyt.inspection.profile import Profile
-from lazyt.interchange import permuted, strides_of
 from lazyt.runtime.fingerprint import Fingerprint
 
 MOST_REMEMBERED_CALLS = 4096

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt.expr import Handle, Op, TensorType, Variable, describe
-from lazyt.interchange import to_numpy
+from lazyt.core.expr import Handle, Op, TensorType, Variable, describe
+from lazyt.host.interchange import to_numpy
 from lazyt.runtime import devices
 from lazyt.runtime.arguments import checked
 from lazyt.runtime.turns import Turn

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.random import distributions
 from lazyt.random.streams import RandomStreams
 from lazyt.tensor.convert import as_tensor_variable

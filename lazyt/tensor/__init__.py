@@ -7,7 +7,7 @@ It is also an Array API namespace, without complex dtypes and FFT.
 import sys as _sys
 from math import e, inf, nan, pi
 
-from lazyt.expr import TensorType, Variable
+from lazyt.core.expr import TensorType, Variable
 from lazyt.tensor import data_types, inspection, lifting, linalg
 from lazyt.tensor import placeholders as _placeholders
 from lazyt.tensor.convert import as_tensor_variable, constant

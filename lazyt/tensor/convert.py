@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import lazyt
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Handle, Variable, describe, is_tracing
-from lazyt.interchange import to_numpy
-from lazyt.scalar_ops import Operand
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Handle, Variable, describe, is_tracing
+from lazyt.core.scalar_ops import Operand
+from lazyt.host.interchange import to_numpy
 
 Axes = int | Sequence[int] | None
 

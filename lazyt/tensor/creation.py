@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
-from lazyt.scalar_ops import promoted
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe
+from lazyt.core.scalar_ops import promoted
 from lazyt.tensor.convert import as_size, as_tensor_variable, constant
 from lazyt.tensor.elementwise import cast, ceil, equal, maximum, where
 from lazyt.tensor.inspection import check_device

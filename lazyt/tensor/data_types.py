@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyt import dtypes
-from lazyt.dtypes import FLOATS, INTEGERS, Strength
+from lazyt.core import dtypes
+from lazyt.core.dtypes import FLOATS, INTEGERS, Strength
 from lazyt.tensor.convert import is_python_number
 
 DTYPES = {name: np.dtype(name) for name in dtypes.ITEMSIZE if name != "bfloat16"}  # which is slow to import

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lazyt import library_calls
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
-from lazyt.library_calls import diagonal_offsets
+from lazyt.core import library_calls
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe
+from lazyt.core.library_calls import diagonal_offsets
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_size, as_tensor_variable
 from lazyt.tensor.creation import zeros

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
-from lazyt.scalar_ops import convert, promoted
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe
+from lazyt.core.scalar_ops import convert, promoted
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.products import Term, common_size, contract
 

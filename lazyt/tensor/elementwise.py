@@ -7,10 +7,10 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Variable
-from lazyt.scalar_ops import apply, polygamma_name
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
+from lazyt.core.scalar_ops import apply, polygamma_name
 from lazyt.tensor.convert import as_operand, as_tensor_variable
 from lazyt.tensor.inspection import check_device
 

@@ -3,8 +3,8 @@
 
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable, location
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, location
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_size
 from lazyt.tensor.creation import arange

@@ -3,9 +3,9 @@
 from typing import Any
 
 import lazyt
-from lazyt import dtypes, trees
-from lazyt.expr import Handle
-from lazyt.settings import config
+from lazyt.core import dtypes, trees
+from lazyt.core.expr import Handle
+from lazyt.core.settings import config
 from lazyt.tensor.convert import as_tensor_variable, is_python_number
 from lazyt.tensor.elementwise import cast
 from lazyt.tensor.inspection import check_device

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, describe, location
-from lazyt.scalar_ops import convert
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, describe, location
+from lazyt.core.scalar_ops import convert
 from lazyt.tensor.convert import agreed_size, as_size, as_tensor_variable
 from lazyt.tensor.creation import nonzero_step
 from lazyt.tensor.elementwise import cast, maximum, minimum, where

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 import lazyt
-from lazyt.dtypes import HALVES
-from lazyt.settings import config
+from lazyt.core.dtypes import HALVES
+from lazyt.core.settings import config
 from lazyt.tensor.data_types import DTYPES, isdtype
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")

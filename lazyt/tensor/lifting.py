@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import lazyt
-from lazyt.expr import Handle, Variable
+from lazyt.core.expr import Handle, Variable
 
 # These are about the graph itself, or about no array's values.
 _PLAIN_MODULES = ("convert", "placeholders", "static", "data_types", "inspection", "importing", "lifting")

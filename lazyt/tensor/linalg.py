@@ -8,12 +8,12 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 import lazyt
-from lazyt import dtypes, loop
-from lazyt import primitives as prim
-from lazyt.dtypes import computed_in
-from lazyt.expr import Variable, describe, location
-from lazyt.library_calls import call, diagonal_offsets, identity_like
-from lazyt.scalar_ops import promoted
+from lazyt.core import dtypes, loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import computed_in
+from lazyt.core.expr import Variable, describe, location
+from lazyt.core.library_calls import call, diagonal_offsets, identity_like
+from lazyt.core.scalar_ops import promoted
 from lazyt.tensor import diagonals
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, agreed_size, as_axes, as_size, as_tensor_variable

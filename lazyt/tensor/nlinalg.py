@@ -4,7 +4,7 @@
 import functools
 from typing import Any
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.tensor.diagonals import diag, diagonal, trace
 from lazyt.tensor.linalg import det, eigh, inv, matrix_power, norm, pinv, qr, svd
 from lazyt.tensor.products import dot

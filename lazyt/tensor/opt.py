@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.elementwise import logical_not
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from lazyt import dtypes, loop
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
-from lazyt.library_calls import call
-from lazyt.scalar_ops import apply
+from lazyt.core import dtypes, loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe
+from lazyt.core.library_calls import call
+from lazyt.core.scalar_ops import apply
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.elementwise import cast
 from lazyt.tensor.shaping import concatenate, flip, moveaxis, with_axis

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from lazyt.expr import TensorType, Variable
+from lazyt.core.expr import TensorType, Variable
 
 
 def tensor(dtype: Any = None, broadcastable: Iterable[bool] = (), name: str | None = None) -> Variable:

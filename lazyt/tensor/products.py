@@ -4,9 +4,9 @@ import numbers
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe, location
-from lazyt.scalar_ops import convert, promoted
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe, location
+from lazyt.core.scalar_ops import convert, promoted
 from lazyt.tensor import reductions
 from lazyt.tensor.convert import as_axes, as_tensor_variable
 from lazyt.tensor.shaping import expand_dims, flatten, moveaxis, product

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS, Strength
-from lazyt.expr import Variable, describe, location
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS, Strength
+from lazyt.core.expr import Variable, describe, location
 from lazyt.rewrite.stability import shifted
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, as_axes, as_tensor_variable

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable, location
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, location
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, as_axis, as_shape, as_size, as_tensor_variable
 from lazyt.tensor.searching import as_vector, bisect, integers

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lazyt import dtypes, loop
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe, location
-from lazyt.library_calls import along_last_axis
+from lazyt.core import dtypes, loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe, location
+from lazyt.core.library_calls import along_last_axis
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_shape, as_size, as_tensor_variable
 from lazyt.tensor.shaping import concatenate, flatten, moveaxis, product, stack

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable
-from lazyt.scalar_ops import convert, promoted
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
+from lazyt.core.scalar_ops import convert, promoted
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.searching import bisect, unique

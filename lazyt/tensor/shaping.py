@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import primitives as prim
-from lazyt.dtypes import Strength
-from lazyt.expr import Handle, Op, Variable, describe
-from lazyt.scalar_ops import apply, convert, promoted
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import Strength
+from lazyt.core.expr import Handle, Op, Variable, describe
+from lazyt.core.scalar_ops import apply, convert, promoted
 from lazyt.tensor.convert import Axes, as_axes, as_axis, as_shape, as_tensor_variable
 
 

@@ -3,7 +3,7 @@
 
 from typing import Any
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.tensor.linalg import cholesky, expm, kron, solve, solve_triangular
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, describe
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, describe
 from lazyt.rewrite import optimise
 from lazyt.tensor.convert import agreed_size, as_size, as_tensor_variable
 from lazyt.tensor.shaping import known_length

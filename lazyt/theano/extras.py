@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lazyt import expr
-from lazyt.expr import Op, Variable
+from lazyt.core import expr
+from lazyt.core.expr import Op, Variable
 from lazyt.tensor import nnet
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import lazyt
-from lazyt import errors, graph_tools, tensor, user_ops
+from lazyt import graph_tools, tensor, user_ops
+from lazyt.core import errors
 from lazyt.tensor import nnet, signal
 from lazyt.theano import extras, flags
 from lazyt.updates import Updates

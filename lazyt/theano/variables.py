@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.theano.missing import explanation
 
 

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazyt import tensor, trees
+from lazyt import tensor
 from lazyt.autodiff.products import grad
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Variable, describe
+from lazyt.core import trees
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Variable, describe
 from lazyt.tracing.jit import is_traced, jit
 
 

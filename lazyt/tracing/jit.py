@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import trees
-from lazyt.dtypes import Strength
-from lazyt.errors import MissingInputError
-from lazyt.expr import Handle, Variable, is_tracing
+from lazyt.core import trees
+from lazyt.core.dtypes import Strength
+from lazyt.core.errors import MissingInputError
+from lazyt.core.expr import Handle, Variable, is_tracing
+from lazyt.core.settings import config
 from lazyt.inspection.explanation import Explanation
 from lazyt.lazy import tape
 from lazyt.lazy.array import LazyArray, is_array, is_data
 from lazyt.lazy.kinds import FLOAT, Kind, kind_of
-from lazyt.settings import config
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tracing.program import Program
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from lazyt.autodiff.products import Lop
-from lazyt.expr import Op, Variable, replace, walk
+from lazyt.core.expr import Op, Variable, replace, walk
 from lazyt.runtime.function import Function, function
 from lazyt.runtime.shared import SharedVariable
 

@@ -13,7 +13,7 @@ from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Kernel
 from lazyt.fusion.schedule import Bundle, Launch, Loop, Program, Resident, Step, Target, written_buffers
-from lazyt.interchange import to_torch
+from lazyt.host.interchange import to_torch
 from lazyt.triton_gen import compiler, interpreter
 from lazyt.triton_gen.memory import Layout, Memory, empty
 from lazyt.triton_gen.render import render, render_bundle

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazyt.dtypes import ITEMSIZE
+from lazyt.core.dtypes import ITEMSIZE
+from lazyt.core.graph import toposort
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Axis, Index, Symbol
 from lazyt.fusion.kernel import TRUE, Buffer, Kernel, values_in
-from lazyt.graph import toposort
 from lazyt.triton_gen.tiling import Tiling
 
 MOST_HELD_WORDS = 80  # for each thread, in arrays that no step changes

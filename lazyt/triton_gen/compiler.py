@@ -17,7 +17,7 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
-from lazyt import forks
+from lazyt.host import forks
 from lazyt.triton_gen import combine
 from lazyt.triton_gen.writer import Source
 

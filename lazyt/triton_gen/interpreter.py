@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from triton.runtime import interpreter
 
-from lazyt.scalar_ops import OPS
+from lazyt.core.scalar_ops import OPS
 from lazyt.triton_gen.compiler import TRITON_LOCK, define
 from lazyt.triton_gen.writer import Source
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from lazyt.capacity import check_room
-from lazyt.dtypes import ITEMSIZE
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer
 from lazyt.fusion.schedule import Program
-from lazyt.interchange import span_of
+from lazyt.host.capacity import check_room
+from lazyt.host.interchange import span_of
 
 ALIGNMENT = 256  # bytes, which cuBLAS's quickest kernels want
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lazyt import interrupts, routines
 from lazyt.fusion.index import Index, Symbol
 from lazyt.fusion.kernel import Buffer, Kernel, View
 from lazyt.fusion.schedule import (
@@ -28,6 +27,7 @@ from lazyt.fusion.schedule import (
     Step,
     Verify,
 )
+from lazyt.host import interrupts, routines
 from lazyt.triton_gen.memory import Memory
 from lazyt.triton_gen.resident import Window
 from lazyt.triton_gen.spelling import STORED_AS

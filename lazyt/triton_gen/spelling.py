@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lazyt.dtypes import FLOATS, ITEMSIZE
+from lazyt.core.dtypes import FLOATS, ITEMSIZE
+from lazyt.core.scalar_ops import OPS
 from lazyt.fusion.kernel import Value
-from lazyt.scalar_ops import OPS
 
 STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
 _SPELLINGS = {

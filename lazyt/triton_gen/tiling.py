@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from lazyt.dtypes import ITEMSIZE
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.fusion.hints import CACHED, Hints
 from lazyt.fusion.index import Axis, Index, Symbol, product
 from lazyt.fusion.kernel import Kernel

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from lazyt import cache
+from lazyt.host import cache
 from lazyt.triton_gen.writer import Source
 
 LEAST_PROGRAMS = 2048  # fewer are over too soon to tell

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazyt.dtypes import ITEMSIZE
+from lazyt.core.dtypes import ITEMSIZE
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Call, Index, Symbol
 from lazyt.fusion.kernel import Buffer, Value

@@ -14,7 +14,7 @@ import torch
 from triton.runtime.interpreter import InterpreterBuilder
 
 from lazyt.cpu_gen import backend, entry, steps
-from lazyt.interchange import span_of
+from lazyt.host.interchange import span_of
 from lazyt.triton_gen import interpreter
 from lazyt.triton_gen.memory import Memory
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from lazyt import loop
-from lazyt.checkpoints import Checkpointed
-from lazyt.collectives import communicates
-from lazyt.expr import Op, Variable, walk
+from lazyt.core import loop
+from lazyt.core.collectives import communicates
+from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.library_calls import SORTS
+from lazyt.core.origins import AscribedTo, derived
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.tailor.factorise import inlined
 from lazyt.fusion.tailor.motion import with_work_moved_out
 from lazyt.fusion.tailor.parallel_time import REMARK, in_parallel_blocks
 from lazyt.fusion.tailor.rows import running_along_rows, sorted_inline
-from lazyt.library_calls import SORTS
-from lazyt.origins import AscribedTo, derived
 from lazyt.rewrite.loops import read_in_full
+from lazyt.scan_module.checkpoints import Checkpointed
 
 
 def tailor(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> list[Variable]:

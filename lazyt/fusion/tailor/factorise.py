@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.expr import Variable
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
+from lazyt.core.scalar_ops import apply
 from lazyt.fusion.hints import TINY
 from lazyt.fusion.shapes import Shapes
-from lazyt.scalar_ops import apply
 
 LARGEST_IN_A_LOOP = 48  # rows; beyond this the library's speed outweighs the cost of calling it
 

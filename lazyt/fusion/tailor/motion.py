@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from lazyt import branches, loop
-from lazyt import primitives as prim
 from lazyt.autodiff.batching import batch
 from lazyt.autodiff.lanes import Lanes
-from lazyt.checkpoints import checkpointed
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, dependents, is_operation, replace, walk
+from lazyt.core import branches, loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, dependents, is_operation, replace, walk
+from lazyt.core.origins import AscribedTo, derived
+from lazyt.core.scalar_ops import OPS, apply
 from lazyt.fusion.index import Index, total
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.stand_ins import SMALL_PRODUCT
-from lazyt.origins import AscribedTo, derived
-from lazyt.scalar_ops import OPS, apply
+from lazyt.scan_module.checkpoints import checkpointed
 
 MOST_EXTRA_ELEMENTS = 2**20  # that a loop which keeps no history may stack over its steps
 MOST_PER_KEPT = 4  # elements that it may stack for each one that it keeps anyway

@@ -9,16 +9,16 @@ import math
 import operator
 from collections.abc import Sequence
 
-from lazyt import loop
-from lazyt import primitives as prim
 from lazyt.autodiff.batching import batch
 from lazyt.autodiff.lanes import Lanes
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable, dependents
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, dependents
+from lazyt.core.scalar_ops import apply
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.tailor.motion import BATCHED, MOST_EXTRA_ELEMENTS, accumulators
-from lazyt.scalar_ops import apply
 
 SHORTEST = 512  # steps
 MOST_LANES = 512

@@ -1,12 +1,12 @@
 """Work along the last axis: short rows are sorted inline, and long running totals go to the library."""
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS
-from lazyt.expr import Op, Variable
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable
+from lazyt.core.library_calls import RUNNING, along_last_axis, call
 from lazyt.fusion.hints import CACHED
 from lazyt.fusion.shapes import Shapes
-from lazyt.library_calls import RUNNING, along_last_axis, call
 
 SHORT_ROW = 8
 MOST_COMPARISONS = 2**14  # that cost less than a library call

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import dtypes
-from lazyt.expr import Variable, describe
+from lazyt.core import dtypes
+from lazyt.core.expr import Variable, describe
 from lazyt.tensor.convert import as_tensor_variable, constant
 from lazyt.tensor.nnet.geometry import get_conv_output_shape  # noqa: F401
 from lazyt.tensor.nnet.operators import (

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor import reductions
 from lazyt.tensor.convert import as_operand, as_tensor_variable, is_python_number

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lazyt.expr import Variable, describe
+from lazyt.core.expr import Variable, describe
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.searching import unique

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.tensor.nnet import abstract_conv
 
 _TUNING = frozenset({"unroll_batch", "unroll_kern", "unroll_patch", "verbose", "version", "direction_hint", "openmp"})

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from lazyt.library_calls import margin
+from lazyt.core.library_calls import margin
 
 Border = str | tuple[int, int]  # "half", "full", or the zeros before and after an axis
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lazyt.dtypes import INTEGERS
-from lazyt.expr import Variable, describe
-from lazyt.library_calls import along_last_axis
+from lazyt.core.dtypes import INTEGERS
+from lazyt.core.expr import Variable, describe
+from lazyt.core.library_calls import along_last_axis
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_tensor_variable
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.expr import Variable, describe, location
-from lazyt.library_calls import FILTERS, IMAGES, OUTPUTS, Sliding, convolution
-from lazyt.scalar_ops import promoted
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe, location
+from lazyt.core.library_calls import FILTERS, IMAGES, OUTPUTS, Sliding, convolution
+from lazyt.core.scalar_ops import promoted
 from lazyt.tensor.convert import as_shape, as_size, as_tensor_variable
 from lazyt.tensor.elementwise import cast
 from lazyt.tensor.nnet.geometry import borders, get_conv_output_shape, positive_integers, reach_and_room

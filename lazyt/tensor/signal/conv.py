@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lazyt.expr import Variable, describe
+from lazyt.core.expr import Variable, describe
 from lazyt.tensor.convert import as_tensor_variable
 from lazyt.tensor.nnet import conv
 from lazyt.tensor.shaping import expand_dims, squeeze

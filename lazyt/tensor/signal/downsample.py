@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lazyt.expr import Variable
+from lazyt.core.expr import Variable
 from lazyt.tensor.signal.pool import pool_2d
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from lazyt import primitives as prim
 from lazyt.autodiff.batch_rules import extremes
-from lazyt.expr import Variable, describe, location
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable, describe, location
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_shape, as_tensor_variable
 from lazyt.tensor.shaping import expand_dims, moveaxis, product, stack

@@ -13,16 +13,16 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 import lazyt
-from lazyt import pickling
-from lazyt.dtypes import Element, Strength, canonical
-from lazyt.errors import PLAIN_NAMES
-from lazyt.graph import toposort
-from lazyt.origins import ascribed
-from lazyt.refusals import Refusals
+from lazyt.core import pickling
+from lazyt.core.dtypes import Element, Strength, canonical
+from lazyt.core.errors import PLAIN_NAMES
+from lazyt.core.graph import toposort
+from lazyt.core.origins import ascribed
+from lazyt.core.refusals import Refusals
 
 
 class Op(Enum):
-    """The primitives. `lazyt.primitives` documents the operands and `attr` of each."""
+    """The primitives. `lazyt.core.primitives` documents the operands and `attr` of each."""
 
     INPUT = auto()
     SHARED = auto()
@@ -92,7 +92,7 @@ class TensorType:
 
 
 _COMMON_DTYPES = frozenset({"float32", "float64", "int64", "bool"})
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _serials = itertools.count(1)
 _newest_loaded = 0  # unpickled nodes keep their serials, and later nodes must be younger
 is_tracing = ContextVar("is_tracing", default=False)  # whether a function is running under `jit`

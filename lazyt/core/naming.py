@@ -1,7 +1,7 @@
 """Phrases that error messages share."""
 
-from lazyt.dtypes import Strength
-from lazyt.expr import Op, Variable, describe, is_operation, location, walk
+from lazyt.core.dtypes import Strength
+from lazyt.core.expr import Op, Variable, describe, is_operation, location, walk
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lazyt import forks
+from lazyt.host import forks
 
 MOST_STALE_BYTES = 2**25  # nothing collects an output that the graph does not use, so old ones are dropped
 ENTRY_BYTES = 512  # beside the data

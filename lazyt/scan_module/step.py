@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lazyt.expr import Variable, describe
-from lazyt.naming import counted
+from lazyt.core.expr import Variable, describe
+from lazyt.core.naming import counted
 
 ORDER = "A step takes the rows of the sequences, then the past outputs, then the non_sequences, with one for each tap"
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import dtypes, loop
-from lazyt import primitives as prim
-from lazyt.checkpoints import checkpointed
-from lazyt.dtypes import Strength
-from lazyt.errors import MissingInputError
-from lazyt.expr import Op, TensorType, Variable, describe, location, replace
-from lazyt.graph import toposort
-from lazyt.naming import counted
+from lazyt.core import dtypes, loop
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import Strength
+from lazyt.core.errors import MissingInputError
+from lazyt.core.expr import Op, TensorType, Variable, describe, location, replace
+from lazyt.core.graph import toposort
+from lazyt.core.naming import counted
 from lazyt.random.philox import branched, is_random_state
-from lazyt.scan_step import Step
+from lazyt.scan_module.checkpoints import checkpointed
+from lazyt.scan_module.step import Step
 from lazyt.tensor.convert import as_size, as_tensor_variable, is_torch_tensor
 from lazyt.tensor.elementwise import cast, maximum, minimum
 from lazyt.updates import ScanResult, Updates, checked_updates, default_update, default_updates

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyt import dtypes
-from lazyt import primitives as prim
-from lazyt.dtypes import FLOATS, Element, Strength
-from lazyt.expr import Op, Variable, describe
+from lazyt.core import dtypes
+from lazyt.core import primitives as prim
+from lazyt.core.dtypes import FLOATS, Element, Strength
+from lazyt.core.expr import Op, Variable, describe
 
 Operand = Variable | bool | int | float
 

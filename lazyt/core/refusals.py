@@ -9,8 +9,10 @@ _FOR_THE_VALUE = "for its value, compile it with lazyt.function or call its .eva
 
 def _refusal(problem: str, kind: type[Exception] = TypeError) -> Any:
     def refuse(self: Any, *args: Any, **kwargs: Any) -> Any:
-        under_jit = " (under jit, the arguments in static_argnames stay plain)" if lazyt.expr.is_tracing.get() else ""
-        raise kind(f"{lazyt.expr.describe(self)} is symbolic and {problem}{under_jit}")
+        under_jit = (
+            " (under jit, the arguments in static_argnames stay plain)" if lazyt.core.expr.is_tracing.get() else ""
+        )
+        raise kind(f"{lazyt.core.expr.describe(self)} is symbolic and {problem}{under_jit}")
 
     return refuse
 

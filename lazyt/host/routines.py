@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, linalg
 
-from lazyt import sorting
-from lazyt.collectives import DeviceRoutine
-from lazyt.interchange import to_numpy, to_torch
-from lazyt.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, SORTS, Sliding, margin, other_convolutions
-from lazyt.primitives import Call
+from lazyt.core.collectives import DeviceRoutine
+from lazyt.core.library_calls import CONVOLUTIONS, FILTERS, IMAGES, OUTPUTS, SORTS, Sliding, margin, other_convolutions
+from lazyt.core.primitives import Call
+from lazyt.host import sorting
+from lazyt.host.interchange import to_numpy, to_torch
 
 
 def run(call: Call, *memory: Tensor | np.ndarray) -> None:

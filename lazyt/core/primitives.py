@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyt.dtypes import Strength, computed_in
-from lazyt.expr import Op, TensorType, Variable, location
+from lazyt.core.dtypes import Strength, computed_in
+from lazyt.core.expr import Op, TensorType, Variable, location
 
 SIZE_TYPE = TensorType("int64", (), Strength.SIZE)
 
@@ -48,7 +48,7 @@ class PythonRoutine:
 
 
 class Call(NamedTuple):
-    """One of `lazyt.routines`, on the first `arrays` operands. The others are the sizes of the result's last axes."""
+    """One of `host.routines`, on the first `arrays` operands. The others are the sizes of the result's last axes."""
 
     name: str
     arrays: int

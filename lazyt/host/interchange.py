@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lazyt.dtypes import canonical
+from lazyt.core.dtypes import canonical
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyt.settings import config
+from lazyt.core.settings import config
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 HALVES = ("float16", "bfloat16")  # for storage: arithmetic on them is done in float32

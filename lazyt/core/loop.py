@@ -14,10 +14,10 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple, TypeVar
 
-from lazyt import branches
-from lazyt import primitives as prim
-from lazyt.expr import Op, TensorType, Variable, replace
-from lazyt.graph import toposort
+from lazyt.core import branches
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, TensorType, Variable, replace
+from lazyt.core.graph import toposort
 
 Part = TypeVar("Part")
 Edges = Callable[[Variable], Sequence[Variable]]

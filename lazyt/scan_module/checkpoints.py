@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazyt import loop
-from lazyt import primitives as prim
-from lazyt.expr import Variable
-from lazyt.scalar_ops import apply
+from lazyt.core import loop
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Variable
+from lazyt.core.scalar_ops import apply
 from lazyt.tensor.indexing import Subtensor, subtensor
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lazyt.settings import config
+from lazyt.core.settings import config
 
 MOST_BYTES = 2**30
 FOLDERS = 256  # each keeps to its share of the limit, so that a write lists few files
@@ -22,7 +22,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 def _release() -> str:
     """Any change to lazyt's own files counts as a new version."""
     files = sorted(
-        (str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in Path(__file__).parent.rglob("*.py")
+        (str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in Path(__file__).parents[1].rglob("*.py")
     )
     return hashlib.sha256(repr((sys.version, np.__version__, files)).encode()).hexdigest()
 

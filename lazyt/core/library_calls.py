@@ -1,13 +1,13 @@
-"""Records calls to `lazyt.routines`, whose result shapes are stated here."""
+"""Records calls to `lazyt.host.routines`, whose result shapes are stated here."""
 
 import functools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, TensorType, Variable
-from lazyt.scalar_ops import apply
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, TensorType, Variable
+from lazyt.core.scalar_ops import apply
 
 SORTS = ("sort", "argsort")
 RUNNING = {"add": ("cumsum", 0), "multiply": ("cumprod", 1)}  # the routine for each step, and what it starts from

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazyt.graph import toposort
+from lazyt.core.graph import toposort
 
 Reduced = tuple[Any, ...]
 

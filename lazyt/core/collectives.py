@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, walk
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, walk
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from lazyt.scan import scan, until
+from lazyt.scan_module.recurrence import scan, until
 from lazyt.updates import Updates
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan", "scan_checkpoints", "until"]

@@ -4,9 +4,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from lazyt import primitives as prim
-from lazyt.expr import Op, Variable, walk
-from lazyt.graph import toposort
+from lazyt.core import primitives as prim
+from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.graph import toposort
 
 Side = tuple[Variable, bool]  # a condition, and the value that it has
 Guard = tuple[Side, ...]  # outermost first

@@ -1,0 +1,1 @@
+"""The graph: its node, its primitives and their types."""
