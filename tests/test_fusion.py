@@ -73,6 +73,7 @@ def test_matrix_products(dtype):
         (3, 0, 2),
         (0, 4, 3),
         (33, 517, 1),
+        (3, 20_011, 4),
     ]:
         arrays = [normal(2, *shape, dtype=dtype) for shape in [(m, k), (k, n), (k, m), (n, k)]]
         want = products(*(x.astype("float64") for x in arrays))
@@ -240,3 +241,40 @@ def test_the_gradients_of_a_state_s_entries_fuse(device):
     functools.reduce(lambda s, _: step(torch, s), range(9), start).sum().backward()
     assert_allclose(f(np.ones(3)), start.grad)
     assert not any("scatter" in kernel.operations for kernel in f.explain().kernels)
+
+
+LONG_ROWS = {  # and how many times the row is read or written
+    "softmax": (lambda np, x: [softmax(np, x, 1)], 3),
+    "several reductions": (lambda np, x: [x.max(1), x.sum(1), (x * x).sum(1)], 1),
+    "a loss and its gradient": (lambda np, x: [((x - 1) ** 2).sum(1), x.max(1), 2 * (x - 1)], 2),
+    "argmax": (lambda np, x: [x.argmax(1)], 1),
+}
+
+
+@pytest.mark.parametrize("name", LONG_ROWS)
+def test_a_row_too_long_for_any_cache_takes_the_fewest_passes(device, name):
+    (outputs, passes), x, row = LONG_ROWS[name], T.fmatrix("x"), normal(1, 300_007) + 3
+    f = lazyt.function([x], outputs(T, x))
+    assert_all_close(f(row), outputs(np, row.astype("float64")), 2e-6, 1e-12)
+    assert f.explain(row).bytes_moved < (passes + 0.1) * row.nbytes
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_the_first_extreme_of_a_long_row(device, dtype):
+    x = T.matrix(dtype=dtype)
+    f = lazyt.function([x], [x.argmax(1), (-x).argmin(1)])
+    for places in ([], [0], [8191, 8192], [20_010], [17_000, 9000]):
+        for extreme in [1, np.nan] if dtype == "float32" else [1]:
+            data = np.zeros((2, 20_011), dtype)
+            data[0, places], data[1, 16_384] = extreme, 1
+            assert all(np.array_equal(found, data.argmax(1)) for found in f(data))
+
+
+@on_cpu
+def test_a_gather_does_not_repeat_the_reduction_that_it_reads():
+    x, columns = T.fmatrix("x"), T.lmatrix("columns")
+    f = lazyt.function([x, columns], T.take_along_axis(x - x.max(1, keepdims=True), columns, 1))
+    data, picks = normal(64, 3000), np.random.default_rng(0).integers(0, 3000, (64, 500))
+    assert_allclose(f(data, picks), np.take_along_axis(data - data.max(1, keepdims=True), picks, 1))
+    source = f.explain(data, picks, target="sm_90").kernels[-1].source
+    assert not any("tl.reduce" in line and line.startswith(" " * 8) for line in source.splitlines())

@@ -78,3 +78,12 @@ def test_astype_rounds_weak_values_too(device, dtype):
 
     n, data = T.lvector("n"), np.arange(9)
     assert_array_equal(lazyt.function([n], rounded(T, n))(data), rounded(np, data))
+
+
+def test_a_large_product_adds_up_in_float32_and_rounds_once(device, dtype):
+    a, b = T.matrix(dtype=dtype), T.matrix(dtype=dtype)
+    f = lazyt.function([a, b], a @ b.T)
+    x, y = (np.random.default_rng(n).integers(0, 9, (n, 1500)).astype("float32") for n in (130, 140))
+    args = x.astype(a.dtype), y.astype(a.dtype)
+    assert np.array_equal(f(*args), (x @ y.T).astype(a.dtype))
+    assert f.explain(*args, target="sm_90").launches == 1

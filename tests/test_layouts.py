@@ -34,6 +34,8 @@ def outputs(xp, x, y):
         x[0] @ y[0].T,
         x.reshape(-1).cumsum(),
         xp.sort(x),
+        x[[1, 0, -1]],
+        x[..., [1, 1]],
         xp.concatenate([x, y], 1),
     ]
 
@@ -65,3 +67,22 @@ def test_an_argument_that_is_a_view_of_what_is_updated(device):
     f(torch.zeros(30, 30, dtype=torch.float64).T)
     f(w.get_value(borrow=True, return_internal_type=True).T)
     assert np.array_equal(w.get_value(), want + 2 * want.T)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "bfloat16", "float32", "float64"])
+def test_a_large_transpose(cpu, dtype):
+    x, y = T.tensor3(dtype=dtype), T.tensor3(dtype=dtype)
+    f = lazyt.function([x, y], [x.mT, T.maximum(x.mT, y)])
+    for shape in [(2, 512, 64), (1, 531, 203), (3, 577, 7)]:
+        data = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 100, shape).astype(x.dtype)
+        other = data[::-1, ::-1].mT.copy()
+        assert all(map(np.array_equal, f(data, other), [data.mT, np.maximum(data.mT, other)]))
+
+
+@pytest.mark.parametrize("view", ["transposed", "every other"])
+def test_running_totals_of_a_large_view_copy_nothing(cpu, view):
+    x, base = T.dmatrix("x"), np.random.default_rng(0).normal(size=(400, 600))
+    data, axis = (base.T, 0) if view == "transposed" else (base[:, ::2], 1)
+    f = lazyt.function([x], x.cumsum(axis))
+    assert_all_close([f(data)], [data.cumsum(axis)], atol=1e-11)
+    assert f.explain(data).launches == 1

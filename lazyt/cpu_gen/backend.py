@@ -27,6 +27,7 @@ TARGET = Target(
     column_runs=16 * threads.CORES,
     scatters_in_parallel=False,
     workers=threads.CORES,
+    half_products=("bfloat16",) if jit.multiplies_bfloat16() else (),
     panel_bytes=matmul.panel_bytes(),
 )
 
@@ -63,16 +64,18 @@ class _Workspace:
     def __init__(self, layout: Layout) -> None:
         self.report = np.zeros(layout.message_start + layout.longest_message, np.int64)
         self.reservations = self.report[layout.error_words : layout.arena_word].reshape(-1, 2)
-        self.layout = layout
+        self.layout, self.message = layout, self.report[layout.message_start :]
+        self.messages = {step: _message_of(step) for step in layout.requests if isinstance(step, Library)}
         self.reserved = [aligned(0) for _ in layout.reserved]
         self.arena = aligned(0)
 
     def __call__(self, k: int) -> None:
-        request, words = self.layout.requests[k], self.report[self.layout.message_start :].tolist()
+        request = self.layout.requests[k]
         if isinstance(request, Library):
-            _call_library(request, words)
+            kinds, count = self.messages[request]
+            routines.run(request.call, *_arrays_at(self.message[:count].tobytes(), kinds))
         else:
-            self._grow(request.buffer, words[0])
+            self._grow(request.buffer, int(self.message[0]))
 
     def _grow(self, buffer: Buffer, nbytes: int) -> None:
         old = self.reserved[k := self.layout.reserved.index(buffer)]
@@ -82,13 +85,20 @@ class _Workspace:
         self.reserved[k], self.reservations[k] = new, (new.ctypes.data, len(new))
 
 
-def _call_library(step: Library, words: list[int]) -> None:
-    sizes = iter(words[len(step.buffers) :])
-    arrays = [
-        np.ndarray(tuple(itertools.islice(sizes, len(shape))), buffer.dtype, _ALL_MEMORY, max(address - 1, 0))
-        for buffer, address, shape in zip(step.buffers, words, step.shapes)
-    ]
-    routines.run(step.call, *arrays)
+def _message_of(step: Library) -> tuple[tuple[tuple[str, int], ...], int]:
+    """The dtype and rank of each array, and the words that describe them all."""
+    kinds = tuple((buffer.dtype, len(shape)) for buffer, shape in zip(step.buffers, step.shapes))
+    return kinds, sum(1 + 2 * rank for _, rank in kinds)
+
+
+@functools.lru_cache(256)
+def _arrays_at(message: bytes, kinds: tuple[tuple[str, int], ...]) -> list[np.ndarray]:
+    """They own no memory, so they serve whichever call has its arrays at the same places."""
+    words, arrays = iter(np.frombuffer(message, np.int64).tolist()), []
+    for dtype, rank in kinds:
+        address, *numbers = itertools.islice(words, 1 + 2 * rank)
+        arrays.append(np.ndarray(numbers[:rank], dtype, _ALL_MEMORY, max(address - 1, 0), numbers[rank:]))
+    return arrays
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
@@ -149,7 +159,7 @@ class Executable:
         return self.layout.checks[status - 1].failure.exception(report[self.layout.message_start :])
 
     def _with_late_results(self, preallocated: list[np.ndarray]) -> list[np.ndarray]:
-        early, sizes = iter(preallocated), iter(self.workspace.report[self.layout.message_start :].tolist())
+        early, sizes = iter(preallocated), iter(self.workspace.message.tolist())
         results = []
         for result in self.program.results:
             if result.is_preallocated:

@@ -34,6 +34,10 @@ def vector_unit() -> VectorUnit:
     return VectorUnit(16, 16, "b") if features.get("sse2") else VectorUnit(16, 32, None)
 
 
+def multiplies_bfloat16() -> bool:
+    return llvm.get_host_cpu_features().get("avx512bf16", False)
+
+
 @functools.cache
 def _libraries() -> list[ctypes.CDLL]:
     # torch's library brings its OpenMP runtime, whose threads generated code shares instead of competing with.

@@ -6,6 +6,7 @@ from lazyt.core.dtypes import ITEMSIZE
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.operations import operation
+from lazyt.cpu_gen.squares import copy_transposed
 
 BLOCK_ROWS = 144  # of `a`, whose block stays in the L2 cache
 RUN = 128  # of the depth, so that a packed panel of `b` stays in the L1 cache
@@ -81,18 +82,15 @@ class _Matmul:
         is_contiguous = f.equal(column_stride, 1)
         with f.loop(0, self.count) as k:
             for v, mask in enumerate(self.masks):
-                line = f.load(
-                    self._at(b, k, v * self.lanes, row_stride, 1),
-                    self.dtype,
-                    self.lanes,
-                    f.binary("and", mask, is_contiguous),
-                )
+                start, is_read = self._at(b, k, v * self.lanes, row_stride, 1), f.binary("and", mask, is_contiguous)
+                line = f.load(start, self.dtype, self.lanes, is_read)
                 f.store(line, self._at(self.panel, k, v * self.lanes, self.width, 1))
-        with f.loop(0, f.select(is_contiguous, 0, wide)) as j, f.loop(0, self.count) as k:
-            f.store(
-                f.load(self._at(b, k, j, row_stride, column_stride), self.dtype),
-                self._at(self.panel, k, j, self.width, 1),
-            )
+        unpacked, is_transposed = f.select(is_contiguous, 0, wide), f.equal(row_stride, 1)
+        shape = [self.count, f.select(is_transposed, unpacked, 0)]
+        copy_transposed(f, self.dtype, self.panel, self.width, b, column_stride, shape)
+        with f.loop(0, f.select(is_transposed, 0, unpacked)) as j, f.loop(0, self.count) as k:
+            element = f.load(self._at(b, k, j, row_stride, column_stride), self.dtype)
+            f.store(element, self._at(self.panel, k, j, self.width, 1))
 
     def _tile(
         self, out: Register, a: Register, row_stride: Register, step: Register, size: int, used: Register

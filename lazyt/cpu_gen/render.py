@@ -10,6 +10,7 @@ from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
 from lazyt.cpu_gen.operations import across_lanes, any_lane, cast, operation, polynomial
 from lazyt.cpu_gen.searches import ends_when_found, search_in
+from lazyt.cpu_gen.squares import Turned, copy_transposed, with_turned_loads
 from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import Atom, Axis, Index, Symbol, total
@@ -45,7 +46,8 @@ class KernelFunction:
         on_stack: Collection[Buffer],
     ) -> None:
         self.hints, self.pinned, self.on_stack = hints, pinned, on_stack
-        statements = nest(kernel, self._may_keep)
+        through_tiles, self.turned = with_turned_loads(kernel)
+        statements = nest(through_tiles, self._may_keep)
         self.vector_lanes = Vectoriser(kernel, statements, hints).lanes
         self.inlines_maths = sum(value.op in maths.INLINE for value in kernel.values) <= MOST_INLINED_MATHS
         self.work = _work(statements)
@@ -164,6 +166,9 @@ class KernelFunction:
 
     def _pass(self, loop: Pass) -> None:
         f, axis = self.f, loop.axis
+        for turned in self.turned:
+            if turned.rows is axis:
+                self._fill(turned)
         is_vector = loop in self.vector_lanes
         if is_vector:
             self.axis, self.lanes = axis, self.vector_lanes[loop]
@@ -206,6 +211,13 @@ class KernelFunction:
             self.known[reduction] = across_lanes(f, reduction.attr[0], result) if is_vector else result
         if is_vector:
             self.axis, self.lanes = None, 1
+
+    def _fill(self, turned: Turned) -> None:
+        f, dtype = self.f, stored_as(turned.tile.dtype)
+        tile = self.pointers[turned.tile] = f.allocate(dtype, count=turned.tile.count.evaluate({}))
+        source = f.offset(self.pointers[turned.source], self._index(turned.corner), dtype)
+        shape = [self._index(axis.extent) for axis in (turned.rows, turned.columns)]
+        copy_transposed(f, dtype, tile, self._index(turned.columns.bound), source, self._index(turned.stride), shape)
 
     def _masked_step(
         self, loop: Pass, counter: Register, used: Register | int, totals: Mapping[Value, tuple[Register, int]]

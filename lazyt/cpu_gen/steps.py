@@ -46,8 +46,8 @@ class Layout:
     The frame has the values of `symbols`, then the offset in the arena of each of `regions`, which are in bytes.
     The report has the index errors, the address and capacity of each of `reserved`, the arena's address, the
     launches and nanoseconds of each timed step, and then a message: the numbers for a failed check, the sizes of the
-    results that were not preallocated, the bytes that a Reserve asks for, or the addresses and then the shapes of a
-    library call's arrays.
+    results that were not preallocated, the bytes that a Reserve asks for, or the address, shape and strides in bytes
+    of each array of a library call.
     """
 
     def __init__(self, program: Program, target: Target, pinned: Mapping[Symbol, int]) -> None:
@@ -129,8 +129,7 @@ class StepWriter:
                 case Matmul():
                     self._matmul(step)
                 case Library():
-                    sizes = (self.index(size) for shape in step.shapes for size in shape)
-                    self._ask(step, *map(self._pointer, step.buffers), *sizes)
+                    self._library(step)
                 case Copy():
                     nbytes = self.index(step.count * ITEMSIZE[step.source.dtype])
                     f.copy(self._pointer(step.destination), self._pointer(step.source), nbytes)
@@ -214,6 +213,15 @@ class StepWriter:
         self.say(*words)
         self._call_back(len(self.layout.requests))
         self.layout.requests.append(request)
+
+    def _library(self, step: Library) -> None:
+        words = []
+        for view, shape in zip(step.views, step.shapes):
+            words.append(
+                self.f.offset(self._pointer(view.buffer), self.index(view.offset), stored_as(view.buffer.dtype))
+            )
+            words += map(self.index, [*shape, *(stride * ITEMSIZE[view.buffer.dtype] for stride in view.strides)])
+        self._ask(step, *words)
 
     def _read(self, buffer: Buffer) -> Register:
         return cast(self.f, self.f.load(self._pointer(buffer), stored_as(buffer.dtype)), "int64")

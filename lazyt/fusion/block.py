@@ -17,7 +17,7 @@ from lazyt.fusion.groups import Grouping, Task
 from lazyt.fusion.index import ZERO, Axis, Index
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value, load
 from lazyt.fusion.loops import launches, loop_steps
-from lazyt.fusion.roots import Root, Roots
+from lazyt.fusion.roots import Root, Roots, takes_strides
 from lazyt.fusion.schedule import (
     Copy,
     Launch,
@@ -137,13 +137,19 @@ class Block:
             a, b = (self.strided(x, forwards=True) for x in node.operands)
             return [Matmul(self.view(node), a, b, self.shapes[node], self.shapes[node.operands[0]][-1])]
         if node.op is Op.LIBRARY:
-            memory = [self.view(x).buffer for x in [node, *self.roots.needs(node)]]
-            call = Library(node.attr, memory, [self.shapes[x] for x in [node, *prim.data_operands(node)]])
+            arrays = [node, *prim.data_operands(node)]
+            views = [self.view(node), *(self._lent(x, takes_strides(node)) for x in arrays[1:])]
+            call = Library(node.attr, views, [self.shapes[x] for x in arrays])
             return [Verify(), call] if is_collective(node) else [call]  # a rank that has failed sends nothing
         return [
             self.copy(self.view(node).buffer, node.operands[0]),
             *launches(self._writing_kernel(node), self.hints, self.target),
         ]
+
+    def _lent(self, node: Variable, may_be_strided: bool) -> View:
+        if may_be_strided:
+            return self.strided(node, forwards=True)
+        return View.whole(self.view(self.roots.storage_of(node)).buffer, self.shapes[node])
 
     def copy(self, destination: Buffer, node: Variable) -> Copy:
         return Copy(destination, self.view(self.roots.storage_of(node)).buffer, self.shapes.count(node))

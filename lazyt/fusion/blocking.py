@@ -1,6 +1,7 @@
 """Kernel-to-kernel passes that cut an axis into blocks, for parallelism or for the caches."""
 
-import dataclasses
+from collections.abc import Sequence
+from dataclasses import replace
 
 from lazyt.fusion.hints import CACHED, TINY, Hints
 from lazyt.fusion.index import Axis, product
@@ -17,30 +18,37 @@ def in_runs(kernel: Kernel, rows: Axis, length: int, hints: Hints, target: Targe
     """Each instance takes a run of the grid's `rows`, and the stores that fold get one place for each run."""
     columns = kernel.grid[kernel.grid.index(rows) + 1 :]
     # A thread streams a few whole rows at a time best, while a GPU program reads a tile just as well.
-    is_narrow = all(axis.tiny is not None for axis in columns)
-    if is_narrow or not target.workers or hints.at_most(rows.extent, length * target.least_parallel - 1):
-        columns = ()
-    is_held = not columns and any(axis.tiny is None for store in kernel.stores if store.folds for axis in store.axes)
+    is_streamed = (
+        any(axis.tiny is None for axis in columns)
+        and target.workers > 0
+        and not hints.at_most(rows.extent, length * target.least_parallel - 1)
+    )
+    is_held = not is_streamed and any(a.tiny is None for store in kernel.stores if store.folds for a in store.axes)
     run, within, to_runs = in_blocks(rows, length, ordered=is_held)
-    stores = []
-    for old in kernel.stores:
-        store = to_runs.store(old)
-        stores.append(
-            dataclasses.replace(store, offset=old.offset.substitute({rows: run.index})) if old.folds else store
-        )
-    outer: tuple[Axis, ...] = (within,) if is_held else ()
-    if columns:
-        group, within, to_groups = in_blocks(within, STREAMED_ROWS)
-        group.ordered, outer, stores = True, (group, *columns), list(map(to_groups.store, stores))
+    stores = [
+        replace(to_runs.store(s), offset=s.offset.substitute({rows: run.index})) if s.folds else to_runs.store(s)
+        for s in kernel.stores
+    ]
+    grid = tuple(run if axis is rows else axis for axis in kernel.grid)
+    if is_streamed:
+        return Kernel(grid[: -len(columns)], _a_few_rows_at_a_time(stores, within, columns), kernel.operations)
+    if is_held:  # the totals of a whole row wait for the next row
+        return Kernel(grid, tuple(replace(s, axes=(within, *s.axes)) for s in stores), kernel.operations)
+    return Kernel(grid, tuple(_down(s, within, ()) for s in stores), kernel.operations)
 
-    def placed(store: Store) -> Store:
-        if is_held or not store.folds:
-            return dataclasses.replace(store, axes=(*outer, *([] if is_held else [within]), *store.axes))
-        value = reduce(store.folds, within, store.value)
-        return dataclasses.replace(store, axes=(*outer, *store.axes), value=value, folds=store.folds if outer else None)
 
-    grid = tuple(run if axis is rows else axis for axis in kernel.grid if axis not in columns)
-    return Kernel(grid, tuple(map(placed, stores)), kernel.operations)
+def _a_few_rows_at_a_time(stores: Sequence[Store], rows: Axis, columns: Sequence[Axis]) -> tuple[Store, ...]:
+    group, within, to_groups = in_blocks(rows, STREAMED_ROWS)
+    group.ordered = True
+    return tuple(_down(to_groups.store(store), within, (group, *columns)) for store in stores)
+
+
+def _down(store: Store, rows: Axis, outer: tuple[Axis, ...]) -> Store:
+    """`store` inside the `outer` loops: for each of `rows`, or if it folds, once for them all."""
+    if not store.folds:
+        return replace(store, axes=(*outer, rows, *store.axes))
+    total = reduce(store.folds, rows, store.value)
+    return replace(store, axes=(*outer, *store.axes), value=total, folds=store.folds if outer else None)
 
 
 def with_transposes_in_blocks(kernel: Kernel, hints: Hints) -> Kernel:
@@ -53,7 +61,7 @@ def with_transposes_in_blocks(kernel: Kernel, hints: Hints) -> Kernel:
     if rows is None or hints.at_most(columns.extent, 4 * SQUARE) or hints.at_most(rows.extent, TINY):
         return kernel
     (band, row, to_bands), (square, column, to_squares) = (in_blocks(axis, SQUARE) for axis in (rows, columns))
-    stores = (dataclasses.replace(to_squares.store(to_bands.store(s)), axes=(row, column)) for s in kernel.stores)
+    stores = (replace(to_squares.store(to_bands.store(s)), axes=(row, column)) for s in kernel.stores)
     return Kernel((*(band if axis is rows else axis for axis in outer), square), tuple(stores), kernel.operations)
 
 
@@ -65,5 +73,5 @@ def with_scatter_in_strips(kernel: Kernel, hints: Hints) -> Kernel:
     if hints.at_most(axes[-1].extent, 2 * STRIP - 1) or hints.at_most(product(a.extent for a in axes), CACHED):
         return kernel
     strip, column, to_strips = in_blocks(axes[-1], STRIP)
-    store = dataclasses.replace(to_strips.store(kernel.stores[0]), axes=(*axes[:-1], column))
+    store = replace(to_strips.store(kernel.stores[0]), axes=(*axes[:-1], column))
     return Kernel((strip,), (store,), kernel.operations)

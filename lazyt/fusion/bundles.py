@@ -2,24 +2,13 @@
 
 from collections.abc import Sequence
 
-from lazyt.fusion.hints import CACHED, Hints
 from lazyt.fusion.kernel import Buffer
-from lazyt.fusion.schedule import Bundle, Copy, Launch, Step, touched_buffers, written_buffers
-from lazyt.fusion.transforms import kernel_for
+from lazyt.fusion.schedule import Bundle, Launch, Step, touched_buffers, written_buffers
 
 MOST_VALUES = 2000  # keeps compile time linear in the size of the graph
 
 
-def bundled(steps: list[Step], hints: Hints, most_parameters: int) -> list[Step]:
-    # As a kernel a copy can join others, and a large one gets threads.
-    steps = [
-        Launch(kernel_for(step, hints))
-        if isinstance(step, Copy) and (most_parameters or not hints.at_most(step.count, CACHED))
-        else step
-        for step in steps
-    ]
-    if not most_parameters:
-        return steps
+def bundled(steps: Sequence[Step], most_parameters: int) -> list[Step]:
     groups: list[list] = []
     touched: set[Buffer] = set()
     written: set[Buffer] = set()

@@ -167,8 +167,16 @@ class Expander:
             update = semantics.elementwise("add", node.dtype, base, update)
         return where(inside, update, base)
 
+    def _is_in_range(self, wanted: Element) -> bool:
+        """Whatever its guards say."""
+        return all(
+            unit or (isinstance(index.atom, Axis) and index.atom.extent == size)
+            for index, size, unit in zip(wanted.indices, self.shapes[wanted.node], wanted.node.broadcastable)
+        )
+
     def _reduce(self, wanted: Element) -> Expansion:
-        node, indices, guards = wanted
+        # A guard would make the reduction vary with the guard's own axes, and so be done again along them.
+        node, indices, guards = wanted._replace(guards=()) if self._is_in_range(wanted) else wanted
         (x,), (combine, reduced, accumulator, chunk) = node.operands, node.attr
         inner, loops, busy = list(indices), [], set(wanted.axes).union(*(guard.axes for guard in guards))
         for k in reduced:
@@ -183,7 +191,7 @@ class Expander:
         if combine == "sum_exp":
             top = _reduced("maximum", loops, value)
             shift = where(kernel.compute("absolute", top) < math.inf, top, 0)
-            return _reduced("add", loops, kernel.compute("exp", value - shift))
+            return _reduced("add", loops, kernel.compute("exp", value - shift).to(accumulator))
         combine = COMBINERS[combine]
         if accumulator == "bool":
             combine, accumulator = "maximum" if combine in ("add", "maximum") else "minimum", "uint8"

@@ -77,7 +77,7 @@ class Grouping:
             for read in used(root):
                 if read.axes >= set(root.loops) or root.checks or any(r.checks for r, _ in readers[read.node][-1:]):
                     for other, its_read in readers[read.node][-NEIGHBOURS:]:
-                        pairs = [(a.atom, b.atom) for a, b in zip(its_read.indices, read.indices)]
+                        pairs = _in_step(its_read, read)
                         self._try_to_join(self.task_of[other], self.task_of[root], [(other, root, pairs)])
                     readers[read.node].append((root, read))
 
@@ -215,6 +215,17 @@ class Grouping:
 
 def _node(unit: Root | Variable) -> Variable:
     return unit.node if isinstance(unit, Root) else unit
+
+
+def _in_step(first: Element, second: Element) -> list[tuple[Axis, Axis]]:
+    """The pairs of axes along which two reads of one array move alike."""
+    return [
+        (a, b)
+        for mine, theirs in zip(first.indices, second.indices)
+        for a in mine.axes
+        for b in theirs.axes
+        if mine.coefficient(a) == theirs.coefficient(b) != 0
+    ]
 
 
 def _serial_axes(root: Root, grid: Sequence[Lane]) -> list[Axis]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from lazyt.core import primitives as prim
@@ -16,8 +17,9 @@ from lazyt.fusion.expand import COMBINERS, Element, Expander, element
 from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Axis, Index, product, total
 from lazyt.fusion.schedule import Target
-from lazyt.fusion.shapes import Shapes
+from lazyt.fusion.shapes import Shape, Shapes
 from lazyt.fusion.stand_ins import MOST_SELECTED_PIECES, Piece, is_written_in_place, pieces_of, stand_in
+from lazyt.rewrite.transposes import is_transpose
 
 MOST_FUSED_NODES = 400  # keeps compile time linear in the size of the graph
 MOST_COPIES = 4  # of an inlined node, however cheap
@@ -180,8 +182,8 @@ class Roots:
             return [piece.value for piece in self.assembled[node]]
         if node in self.writers:
             return [self.storage_of(node.operands[0]), *(read.node for read in self.writers[node].reads)]
-        if node.op is Op.MATMUL:
-            return [self.locate(x, forwards=True)[1].node for x in node.operands]
+        if takes_strides(node):
+            return [self.locate(x, forwards=True)[1].node for x in prim.data_operands(node)]
         if node.op is Op.LIBRARY:
             return [self.storage_of(x) for x in prim.data_operands(node)]
         if node.op is not Op.LOOP:
@@ -213,7 +215,7 @@ class Roots:
             is_root = is_root and (node in self.stored or node in written or self._is_worth_a_root(node, list(demands)))
             if is_root and node not in written and (pieces := pieces_of(node, self.shapes)):
                 self._assemble(node, pieces)
-            elif is_root and _reduces_columns(node):
+            elif is_root and self._is_best_in_runs(node):
                 self._reduce_in_runs(node)
             elif is_root:
                 self._add_root(node)
@@ -244,6 +246,22 @@ class Roots:
         root.loops = [axis for axis in root.axes if axis is not None and axis.tiny is None]
         for x in (update, *positions):
             self._demands[x][root, element(x, root.indices)] = None
+
+    def _is_best_in_runs(self, node: Variable) -> bool:
+        """The first stage of a column reduction is, and so is that of a long row if an array like it gets stored."""
+        if not _is_first_stage(node) or node.attr.combine not in COMBINERS or node.dtype == "bool":
+            return False
+        if not all(node.broadcastable[node.attr.axes[-1] + 1 :]):
+            return True
+        shape = self.shapes[node.operands[0]]
+        if len(node.attr.axes) > 1 or shape in self._softmax_shapes:
+            return False
+        return any(self.shapes[x] == shape for x in self.stored if x.op is Op.ELEMENTWISE)
+
+    @cached_property
+    def _softmax_shapes(self) -> set[Shape]:
+        """Of the rows that are walked by stages which need each run's maximum at once."""
+        return {self.shapes[x.operands[0]] for x in self.order if _is_first_stage(x) and x.attr.combine == "sum_exp"}
 
     def _reduce_in_runs(self, node: Variable) -> None:
         """The terms get the root, so that it can join those that walk the same rows."""
@@ -341,10 +359,13 @@ class Roots:
         return len(streams) > 2 or cost > (3 * CHEAP if self._is_large(node) else CHEAP)
 
 
-def _reduces_columns(node: Variable) -> bool:
-    if node.op is not Op.REDUCE or not node.attr.chunk or node.attr.combine not in COMBINERS or node.dtype == "bool":
-        return False
-    return not all(node.broadcastable[node.attr.axes[-1] + 1 :])
+def takes_strides(node: Variable) -> bool:
+    """Products and the libraries' routines read views where they lie. Other routines are promised whole arrays."""
+    return node.op is Op.MATMUL or (node.op is Op.LIBRARY and not node.attr.python)
+
+
+def _is_first_stage(node: Variable) -> bool:
+    return node.op is Op.REDUCE and bool(node.attr.chunk)
 
 
 def _is_recomputed(root: Root, wanted: Element) -> bool:
@@ -354,7 +375,4 @@ def _is_recomputed(root: Root, wanted: Element) -> bool:
 
 
 def _keeps_order(node: Variable) -> bool:
-    if node.op is Op.DIMSHUFFLE:
-        long_axes = [axis for axis in node.attr if axis is not None and not node.operands[0].broadcastable[axis]]
-        return long_axes == sorted(long_axes)
-    return node.op in (Op.RESHAPE, Op.PATTERN)
+    return node.op in (Op.RESHAPE, Op.PATTERN, Op.DIMSHUFFLE) and not is_transpose(node)

@@ -30,6 +30,7 @@ class Target:
     unrolls: bool = True
     replayed_steps: int = 0  # of a host-driven loop, in one recording
     bundled_parameters: int = 0  # that one launch of several kernels may take
+    half_products: tuple[str, ...] = ()  # the dtypes that the device multiplies as they are, adding up in float32
     panel_bytes: tuple[int, ...] = ()  # the widths in which the matmul routine can take its right operand packed
 
     def within_a_tile(self, unrolls: bool) -> Target:
@@ -87,12 +88,19 @@ class Matmul:
 
 @dataclass(eq=False)
 class Library:
-    """Call one of `lazyt.host.routines`. The first of the contiguous `buffers` takes the result."""
+    """Call one of `lazyt.host.routines`. The first of `views` is contiguous and takes the result.
+
+    No stride is negative.
+    """
 
     call: Call
-    buffers: list[Buffer]
+    views: list[View]
     shapes: list[tuple[Index, ...]]
     provenance: Provenance = UNKNOWN
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [view.buffer for view in self.views]
 
 
 @dataclass(eq=False)

@@ -14,13 +14,12 @@ from lazyt.core import loop
 from lazyt.core import primitives as prim
 from lazyt.core.collectives import is_collective
 from lazyt.core.dtypes import FLOATS
-from lazyt.core.errors import PLAIN_NAMES
-from lazyt.core.expr import Op, Variable, describe, location, operation
+from lazyt.core.expr import Op, Variable, describe, location
 from lazyt.core.graph import evaluate, toposort
-from lazyt.core.naming import written_axis
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ONE, ZERO, Index, Symbol, call, product, total
 from lazyt.fusion.schedule import Check, Let, Step
+from lazyt.fusion.size_checks import check_sizes
 
 Shape = tuple[Index, ...]
 LARGE = Index.of(2**20)  # the guess for a size that only the device knows
@@ -102,7 +101,7 @@ class Shapes:
                     self.on_host.add(node)
                 self.shapes[node] = self.tiled(node, self._shape(node))
                 if not self.inference.surveying:
-                    self._check(node)
+                    check_sizes(self, node)
                 self.phase[node] = self._current
 
     def scalar(self, node: Variable) -> Index:
@@ -219,7 +218,7 @@ class Shapes:
             return (self.shapes[node.operands[0]][axis] + node.attr.chunk - 1) // node.attr.chunk
         return total(self.shapes[term[0]][term[1]] if isinstance(term, tuple) else self.scalar(term) for term in terms)
 
-    def _require(self, slack: Index, failure: prim.Failure, shown: Sequence[Index]) -> None:
+    def require(self, slack: Index, failure: prim.Failure, shown: Sequence[Index]) -> None:
         """Fail unless slack >= 0. In a loop's body that waits for a step to run."""
         if self.inference.validating and (self.parent or failure.kind is IndexError):
             return
@@ -247,94 +246,6 @@ class Shapes:
         if self.parent is None:
             return False
         return not self.hints.surely_at_most(1 - self.repeats, 0) or self.parent._may_be_skipped()
-
-    def _axis_name(self, x: Variable, axis: int) -> str:
-        """An axis as the user's own variable numbers it, which for a step's argument is outside the loop."""
-        x, axis = written_axis(x, axis)
-        if self.parent and self.loop is not None and (outer := loop.outer_values(self.loop).get(x)) is not None:
-            name = self.parent._axis_name(outer, axis + outer.ndim - x.ndim)
-            return f"{name} (an initial state)" if x in set(self.loop.attr.carries) else name
-        return f"axis {axis} of {describe(x)}"
-
-    def _same_size(
-        self, node: Variable, first: tuple[Variable, int], second: tuple[Variable, int], may_broadcast: bool = False
-    ) -> None:
-        a, b = (self.shapes[x][axis] for x, axis in (first, second))
-
-        def parts() -> tuple[str, str, str]:
-            is_unit = any(self.hints.knows(size) and self.hints.peek(size) == 1 for size in (a, b))
-            is_padded = any(x.op is Op.DIMSHUFFLE and x.attr[0] is None for x, _ in (first, second))
-            advice = "" if not may_broadcast else _BROADCAST_ADVICE if is_unit else _ALIGNMENT_ADVICE * is_padded
-            left, right = (f"{self._axis_name(x, axis)} has size " for x, axis in (first, second))
-            what = PLAIN_NAMES.get(operation(node), operation(node)) if node.name is None else repr(node.name)
-            return f"shapes do not match in {what} at {location(node)}: {left}", f", but {right}", advice
-
-        self.agree(a, b, parts)
-
-    def _broadcast_together(self, node: Variable, operands: Sequence[Variable], rank: int) -> None:
-        for axis in range(rank):
-            long = [x for x in operands if x.ndim and not x.broadcastable[axis]]
-            for x in long[1:]:
-                self._same_size(node, (long[0], axis), (x, axis), may_broadcast=True)
-
-    def _has_size(self, node: Variable, x: Variable, axis: int, size: Index, advice: str = "") -> None:
-        def parts() -> tuple[str, str, str]:
-            return f"{self._axis_name(x, axis)} has size ", ", but must have size ", f" at {location(node)}{advice}"
-
-        self.agree(self.shapes[x][axis], size, parts)
-
-    def _check(self, node: Variable) -> None:
-        operands, shape = node.operands, self.shapes[node]
-        match node.op:
-            case Op.ELEMENTWISE:
-                self._broadcast_together(node, operands, node.ndim)
-            case Op.MATMUL:
-                self._broadcast_together(node, operands, node.ndim - 2)
-                self._same_size(node, (operands[0], node.ndim - 1), (operands[1], node.ndim - 2))
-            case Op.GATHER | Op.SCATTER:
-                positions = operands[1 if node.op is Op.GATHER else 2 :]
-                self._broadcast_together(node, positions, max(position.ndim for position in positions))
-            case Op.CONCAT:
-                for piece in operands[1:]:
-                    for axis in prim.other_axes(node, [node.attr]):
-                        self._same_size(node, (operands[0], axis), (piece, axis))
-            case Op.PATTERN | Op.BROADCAST:
-                for axis in prim.other_axes(node, [k for k, unit in enumerate(operands[0].broadcastable) if unit]):
-                    advice = _BROADCAST_ADVICE if node.op is Op.BROADCAST else ""
-                    self._has_size(node, operands[0], axis, shape[axis], advice)
-            case Op.RESHAPE:
-                parts = (f"cannot reshape {describe(operands[0])}, which has ", " elements, to a shape that has ")
-                self.agree(self.count(operands[0]), product(shape), lambda: (*parts, f" ({location(node)})"))
-            case Op.REQUIRE:
-                _, low, high, *shown = map(self.scalar, operands)
-                self._require(high - low, _with_line(node), shown)
-            case Op.POSITION:
-                extent = self.scalar(operands[1])
-                if node in self.on_host:
-                    index = self.scalar(operands[0])
-                    self._require(call("min", extent - 1 - index, extent + index), node.attr, [index, extent])
-        if node.op in (Op.BROADCAST, Op.RESHAPE, Op.IOTA):
-            for size, operand in zip(shape, prim.size_operands(node)):
-                if operand.op is not Op.SIZE:
-                    self._require(size, prim.Failure(ValueError, ("negative size ", f" at {location(node)}")), [size])
-        if node.op in (Op.SLICE, Op.PLACE):
-            for bound in prim.size_operands(node):
-                self.scalar(bound)
-
-
-_BROADCAST_ADVICE = (
-    ". An axis broadcasts only if it is known to have size 1 when the graph is built: "
-    "declare that with T.addbroadcast(x, axis), T.row or T.col"
-)
-_ALIGNMENT_ADVICE = ". Axes are matched from the last one: to match others, use x[:, None] or keepdims=True"
-
-
-def _with_line(check: Variable) -> prim.Failure:
-    """The failure of a check, which says where it was built."""
-    *parts, last = check.attr.parts
-    if any(check.origin[0] in part for part in check.attr.parts):
-        return check.attr
-    return prim.Failure(check.attr.kind, (*parts, f"{last} ({location(check)})"))
 
 
 def _is_arithmetic(node: Variable) -> bool:

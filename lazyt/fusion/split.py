@@ -3,6 +3,8 @@
 from lazyt.core import primitives as prim
 from lazyt.core.expr import Op, Variable, is_operation
 from lazyt.core.graph import toposort
+from lazyt.core.library_calls import along_last_axis
+from lazyt.core.scalar_ops import apply
 from lazyt.fusion.hints import CACHED, LONGEST_RUN, TINY
 from lazyt.fusion.index import Index, product
 from lazyt.fusion.schedule import Target
@@ -12,6 +14,7 @@ NARROW = 32  # columns, too few to walk a few rows at a time
 SHORTEST_ROW = 64  # that is a run by itself
 WIDEST_SUMS = 4096  # columns whose running sums one kernel instance can hold
 CACHED_ROW = 2**18  # elements that a second pass still finds in cache
+_NOWHERE = 2**63 - 1
 _SHIFTING = frozenset({Op.ELEMENTWISE, Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST})
 
 
@@ -40,13 +43,14 @@ def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | 
     split = next(k for k in range(len(axes)) if k + 1 == len(axes) or hints.at_most(extent(k + 1), run // 2))
     chunk = run // hints.rounded(extent(split + 1), run // 2)
     first = prim.Reduction(combine, axes[split:], accumulator, chunk)
-    if x.op is Op.ELEMENTWISE and not hints.at_most(
-        extent(split + 1), SHORTEST_ROW
-    ):  # whole rows fuse with other work on those rows
+    # Whole rows fuse with other work on those rows, of which there is likely more if the terms are computed.
+    if not hints.at_most(extent(split + 1), SHORTEST_ROW * (1 if x.op is Op.ELEMENTWISE else 8)):
         first = prim.Reduction(combine, axes[split + 1 :], accumulator)
     second = prim.Reduction(combine, axes[: split + 1], accumulator)
     if (partial := _online_softmax(node, first)) is not None:
         return prim.reduce(partial, second, node.dtype)
+    if axes == (x.ndim - 1,) and (run_to_search := _run_with_the_extreme(node, first)) is not None:
+        return prim.reduce(run_to_search, second, node.dtype)
     # Tiny axes go first, so that the long ones are contiguous in the partial results.
     order = [*range(axes[-1] + 1)]
     order += sorted(range(len(order), x.ndim), key=lambda axis: not hints.surely_at_most(shape[axis], TINY))
@@ -82,17 +86,55 @@ def _online_softmax(node: Variable, first: prim.Reduction) -> Variable | None:
     if first.combine != "sum" or not is_operation(terms, "exp") or not is_operation(terms.operands[0], "subtract"):
         return None
     x, top = terms.operands[0].operands
-    if x.type != terms.type or x.dtype != first.accumulator or not top.ndim:
+    if x.type != terms.type or not top.ndim:
         return None
     if not all(top.broadcastable[axis] for axis in node.attr.axes) or not _follows_from_maximum(top, x):
         return None
-    tops, sums = (prim.reduce(x, first._replace(combine=combine), x.dtype) for combine in ("max", "sum_exp"))
-    return prim.elementwise("exp", [tops - top], x.dtype) * sums
+    tops = prim.reduce(x, first._replace(combine="max", accumulator=x.dtype), x.dtype)
+    sums = prim.reduce(x, first._replace(combine="sum_exp"), first.accumulator)
+    return apply("exp", prim.cast(tops, sums.dtype) - prim.cast(top, sums.dtype)) * sums
+
+
+def _bare(node: Variable) -> Variable:
+    return node.operands[0] if node.op is Op.BROADCAST else node
 
 
 def _follows_from_maximum(top: Variable, x: Variable) -> bool:
-    def bare(node: Variable) -> Variable:
-        return node.operands[0] if node.op is Op.BROADCAST else node
-
     steps = toposort([top], lambda node: prim.data_operands(node) if node.op in _SHIFTING else ())
-    return any(is_operation(node, "max") and bare(node.operands[0]) is bare(x) for node in steps)
+    return any(is_operation(node, "max") and _bare(node.operands[0]) is _bare(x) for node in steps)
+
+
+def _run_with_the_extreme(node: Variable, first: prim.Reduction) -> Variable | None:
+    """The only terms of an argmax or argmin that need be looked at, given the extreme of each run."""
+    (terms,), (axis,) = node.operands, node.attr.axes
+    if not first.chunk or (top := _sought_extreme(node)) is None:
+        return None
+    tops = prim.reduce(top.operands[0], top.attr._replace(chunk=first.chunk), top.dtype)
+    numbers = prim.along(prim.iota(prim.size(tops, axis)), axis, node.ndim)
+    run = prim.reduce(apply("where", (tops == top) | (tops != tops), numbers, _NOWHERE), node.attr, node.dtype)
+    places = run * first.chunk + prim.along(prim.iota(prim.fixed_size(first.chunk)), axis, node.ndim)
+    places = apply("minimum", places, prim.size(terms, axis) - 1)
+    return prim.gather(terms, range(node.ndim), along_last_axis(terms, places))
+
+
+def _sought_extreme(node: Variable) -> Variable | None:
+    """`top`, if `node` is min(where((x == top) | (x != x), places, nowhere)) and `top` is the max or min of `x`."""
+    terms = _bare(node.operands[0])
+    if node.attr.combine != "min" or not is_operation(terms, "where"):
+        return None
+    test, places, otherwise = terms.operands
+    if prim.known_value(otherwise) != _NOWHERE or not is_operation(test, "bitwise_or") or not _counts_up(places):
+        return None
+    is_top, is_nan = test.operands
+    if not is_operation(is_top, "equal") or not is_operation(is_nan, "not_equal"):
+        return None
+    x, top = is_top.operands
+    is_extreme = top.op is Op.REDUCE and top.attr.combine in ("max", "min") and top.attr.axes == node.attr.axes
+    return top if is_extreme and all(_bare(y) is x for y in (*top.operands, *is_nan.operands)) else None
+
+
+def _counts_up(places: Variable) -> bool:
+    """Along the last axis."""
+    if places.op is Op.DIMSHUFFLE and places.attr[-1] == 0:
+        places = places.operands[0]
+    return places.op is Op.IOTA

@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from lazyt.core import primitives as prim
 from lazyt.core.dtypes import FLOATS
-from lazyt.core.expr import Op, Variable
+from lazyt.core.expr import Op, Variable, is_operation
 from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Index
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 from lazyt.fusion.split import in_two_stages
+from lazyt.rewrite.transposes import is_transpose
 
 SMALL_PRODUCT = 512  # multiplications, too few for a tiled routine
 LEAST_PACKED = 2**17  # elements of weights, beyond which reading them in order matters
+SHORTEST_HALF_SIDE = 128
 MOST_SELECTED_PIECES = 4
 MOST_SELECTED_ELEMENTS = 64
 
@@ -24,6 +26,8 @@ def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
             return _as_reduction(node, shapes, target)
         case Op.REDUCE if not node.attr.chunk and target.least_parallel > 1:
             return in_two_stages(node, shapes, target)
+        case Op.ELEMENTWISE if node.attr == "cast" and node.dtype in target.half_products and not shapes.parent:
+            return _half_product(node, shapes)
         case Op.IFELSE:
             return _selected(node, shapes)
         case Op.SCATTER if node.attr.combine in ("set", "add") and _is_at_one_fixed_place(node, shapes):
@@ -80,6 +84,7 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
         at_most(rows, 1)
         or at_most(columns, 1)
         or at_most(depth, TINY)
+        or (at_most(rows, TINY) and at_most(columns, TINY))
         or at_most(rows * depth * columns, SMALL_PRODUCT)
     )
     # A loop's weights are packed once, and then even a single row is quickest in the tiled routine.
@@ -90,9 +95,9 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
         return None
     # The axes of the terms, where 0, 1 and 2 are the rows, the columns and the depth.
     order = [0, 1, 2]
-    if at_most(rows, 1) and not _is_transposed(b) and not at_most(shapes.count(b), CACHED):
+    if at_most(rows, 1) and not is_transpose(b) and not at_most(shapes.count(b), CACHED):
         order = [0, 2, 1]
-    elif at_most(columns, 1) and _is_transposed(a) and not at_most(shapes.count(a), CACHED):
+    elif at_most(columns, 1) and is_transpose(a) and not at_most(shapes.count(a), CACHED):
         order = [2, 0, 1]
     batch, summed = range(last - 1), last - 1 + order.index(2)
     places = [last - 1, None, last], [None, last, last - 1]
@@ -103,9 +108,24 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
     return prim.dimshuffle(sums, prim.other_axes(sums, [summed]))
 
 
-def _is_transposed(x: Variable) -> bool:
-    kept = [axis for axis in x.attr if axis is not None] if x.op is Op.DIMSHUFFLE else []
-    return kept != sorted(kept)
+def _half_product(rounded: Variable, shapes: Shapes) -> Variable | None:
+    """A large product that is both read and stored in half precision goes to the library's routine for that."""
+    (node,) = rounded.operands
+    if node.op is not Op.MATMUL or node.ndim != 2 or node.dtype != "float32":
+        return None
+    a, b = (_before_widening(x, rounded.dtype) for x in node.operands)
+    if a is None or b is None:
+        return None
+    if any(shapes.hints.at_most(size, SHORTEST_HALF_SIDE - 1) for size in (*shapes[node.operands[0]], shapes[node][1])):
+        return None
+    product = prim.library("matmul", [a, b], 2, [prim.size(a, 0), prim.size(b, 1)], rounded.dtype)
+    return prim.with_pattern(product, rounded.broadcastable)
+
+
+def _before_widening(x: Variable, dtype: str) -> Variable | None:
+    if x.op is Op.DIMSHUFFLE and (source := _before_widening(x.operands[0], dtype)) is not None:
+        return prim.dimshuffle(source, x.attr)
+    return x.operands[0] if is_operation(x, "cast") and x.operands[0].dtype == dtype else None
 
 
 def _selected(node: Variable, shapes: Shapes) -> Variable:

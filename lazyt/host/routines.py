@@ -1,4 +1,4 @@
-"""The library routines that graphs call on torch tensors: convolutions, and factorisations and sorting on last axes.
+"""The library routines that graphs call on torch tensors: convolutions, half products, factorisations and sorting.
 
 Only collectives and the user's own may raise. A factorisation that fails gives NaN, and the graph decides what
 follows. Several results are flattened and joined into one.
@@ -6,7 +6,7 @@ follows. Several results are flattened and joined into one.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
@@ -33,6 +33,8 @@ def run(call: Call, *memory: Tensor | np.ndarray) -> None:
         (sliding,) = call.options
         assert isinstance(sliding, Sliding)
         _convolve(call.name, {call.name: out, **dict(zip(other_convolutions(call.name), arrays))}, sliding)
+    elif call.name == "matmul":
+        _half_product(out, *arrays)
     elif call.name in ("cumsum", "cumprod"):
         out, x = (array if array.is_signed() else array.view(torch.int64) for array in (out, *arrays))
         getattr(torch, call.name)(x, -1, out=out)
@@ -41,19 +43,31 @@ def run(call: Call, *memory: Tensor | np.ndarray) -> None:
 
 
 @contextmanager
-def _exact_convolutions(is_cuda: bool) -> Iterator[None]:
-    """By default cuDNN rounds float32 to tf32, and picks algorithms whose results differ from run to run."""
-    cudnn, library = torch.backends.cudnn, torch.backends.cudnn if is_cuda else torch.backends.mkldnn
-    wanted: list[tuple[object, str, object]] = [(library.conv, "fp32_precision", "ieee")]
-    wanted += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)] if is_cuda else []
-    before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+def _overridden(wanted: list[tuple[object, str, object]]) -> Iterator[None]:
+    """Each of `wanted` is a group of torch's settings, the name of one, and its value."""
+    changes = [(owner, name, new) for owner, name, new in wanted if getattr(owner, name) != new]
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in changes]
     try:
-        for setting in wanted:
+        for setting in changes:
             setattr(*setting)
         yield
     finally:
         for setting in before:
             setattr(*setting)
+
+
+def _exact_convolutions(is_cuda: bool) -> AbstractContextManager[None]:
+    """By default cuDNN rounds float32 to tf32, and picks algorithms whose results differ from run to run."""
+    cudnn, library = torch.backends.cudnn, torch.backends.cudnn if is_cuda else torch.backends.mkldnn
+    repeatable: list[tuple[object, str, object]] = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    return _overridden([(library.conv, "fp32_precision", "ieee"), *repeatable * is_cuda])
+
+
+def _half_product(out: Tensor, a: Tensor, b: Tensor) -> None:
+    """By default cuBLAS may add up parts of the result in half precision."""
+    setting = f"allow_{'fp16' if out.dtype is torch.float16 else 'bf16'}_reduced_precision_reduction"
+    with _overridden([(torch.backends.cuda.matmul, setting, False)]):
+        torch.mm(a, b, out=out)
 
 
 def _convolve(name: str, arrays: dict[str, Tensor], sliding: Sliding) -> None:

@@ -9,7 +9,7 @@ LEAST_FOR_THREADS = 2**16
 
 def sort(out: np.ndarray, x: np.ndarray) -> None:
     if _suits_radix_sort(x):
-        out[...] = torch.from_numpy(x).sort().values.numpy()
+        torch.sort(torch.from_numpy(x), out=(torch.from_numpy(out), torch.empty(0, dtype=torch.int64)))
     else:
         out[...] = x
         out.sort(kind="stable" if x.itemsize == 1 else None)  # which is a radix sort too
@@ -18,7 +18,7 @@ def sort(out: np.ndarray, x: np.ndarray) -> None:
 def argsort(out: np.ndarray, x: np.ndarray) -> None:
     """Stable."""
     if _suits_radix_sort(x) or (x.itemsize == 8 and x.ndim > 1 and x.size >= LEAST_FOR_THREADS):
-        out[...] = torch.from_numpy(x).argsort(stable=True).numpy()
+        torch.argsort(torch.from_numpy(x), stable=True, out=torch.from_numpy(out))
     elif x.size >= LEAST_FOR_MORE_CALLS and x.itemsize == 4 and x.shape[-1] <= 2**32:
         # NumPy's vector sort is many times quicker than its stable one, and with their places no two keys are equal.
         np.left_shift(_as_int32(x), 32, out, dtype=np.int64)

@@ -1,4 +1,4 @@
-"""Elementwise work and reductions on a transposed array are done in the order in which it lies in memory."""
+"""Elementwise work, reductions and gathers on a transposed array are done in the order in which it lies in memory."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,8 +8,8 @@ from lazyt.core.expr import Op, Variable, walk
 Order = tuple[int, ...]  # a node's axes, from the outermost in memory to the innermost
 
 
-def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order]) -> list[tuple[Variable, Order]]:
-    """For each output, a node that has its axes in some order, and that order. `orders` are those of some leaves."""
+def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order]) -> list[Variable]:
+    """The outputs, with transposes moved towards them. `orders` are those of some leaves."""
     turned: dict[Variable, tuple[Variable, Order]] = {}
 
     def arranged(node: Variable, order: Order) -> Variable:
@@ -26,8 +26,9 @@ def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order
             new = prim.dimshuffle(new, (None if node.attr[k] is None else own.index(node.attr[k]) for k in order))
         elif order == _plain(node):
             new = node.rebuilt([arranged(x, _plain(x)) for x in node.operands])
-        elif node in orders:
-            new = prim.identity(prim.dimshuffle(node, order))  # so that no later pass takes it for a transpose
+        elif node in orders or node.op is Op.GATHER:
+            new = node.rebuilt([arranged(x, _plain(x)) for x in node.operands])
+            new = prim.identity(prim.dimshuffle(new, order))  # so that no later pass takes it for a transpose
         else:
             attr, operands = node.attr, [arranged(x, order) for x in node.operands]
             if node.op is Op.REDUCE:
@@ -39,18 +40,30 @@ def in_memory_order(outputs: Sequence[Variable], orders: Mapping[Variable, Order
             kind = node.type.with_pattern(node.broadcastable[k] for k in order)
             new = Variable(node.op, operands, attr, kind, node.name, node.origin)
         turned[node] = new, order
-    return [turned[node] for node in outputs]
+    return [arranged(node, _plain(node)) for node in outputs]
 
 
-def restored(node: Variable, order: Order) -> Variable:
-    return prim.dimshuffle(node, map(order.index, _plain(node)))
+def is_turned(order: Sequence[int]) -> bool:
+    return list(order) != sorted(order)
+
+
+def is_transpose(node: Variable) -> bool:
+    """Whether `node` is a view that changes the order of its operand's elements."""
+    return node.op is Op.DIMSHUFFLE and is_turned(_long(node.operands[0], [k for k in node.attr if k is not None]))
+
+
+def as_stored(node: Variable) -> tuple[Variable, Order]:
+    """`node` without a last transpose, and the order that its axes then have."""
+    if is_transpose(node) and None not in node.attr and node.ndim == node.operands[0].ndim:
+        return node.operands[0], tuple(map(node.attr.index, _plain(node)))
+    return node, _plain(node)
 
 
 def _plain(node: Variable) -> Order:
     return tuple(range(node.ndim))
 
 
-def _long(node: Variable, order: Order) -> list[int]:
+def _long(node: Variable, order: Sequence[int]) -> list[int]:
     return [axis for axis in order if not node.broadcastable[axis]]
 
 
@@ -60,6 +73,8 @@ def _order(node: Variable, theirs: Sequence[Order]) -> Order:
         return tuple(k if unit else next(long) for k, unit in enumerate(node.broadcastable))
     if node.op in (Op.REDUCE, Op.BROADCAST):
         return theirs[0]
+    if node.op is Op.GATHER and len(node.attr) == 1 == node.operands[1].ndim and is_turned(theirs[0]):
+        return tuple(map([*node.attr, *prim.other_axes(node, node.attr)].index, theirs[0]))
     if node.op not in (Op.ELEMENTWISE, Op.CONCAT):
         return _plain(node)
     pairs = list(zip(node.operands, theirs))

@@ -150,7 +150,8 @@ def _first_extreme(x: Any, combine: str, axis: Axes, keepdims: bool) -> Variable
     x = as_tensor_variable(x)
     flat: Any = prim.fixed_size(0)
     for k in sorted(as_axes(axis, x)):
-        flat = flat * prim.size(x, k) + prim.along(prim.iota(prim.size(x, k)), k, x.ndim)
+        places = prim.along(prim.iota(prim.size(x, k)), k, x.ndim)
+        flat = flat * prim.size(x, k) + places if flat.ndim else places
     is_extreme = ew.equal(x, _reduce(x, combine, axis, True)) | ew.isnan(x)
     return _reduce(ew.cast(ew.where(is_extreme, flat, np.iinfo("int64").max), "int64"), "min", axis, keepdims)
 

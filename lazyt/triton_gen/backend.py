@@ -32,6 +32,7 @@ TARGETS = {
         atomic_add_dtypes=_EXACT_ATOMICS if is_deterministic else (*_EXACT_ATOMICS, "float32", "float64"),
         resident_work=2**14,
         replayed_steps=16,
+        half_products=("float16", "bfloat16"),
         bundled_parameters=400,  # of 8 bytes, in the 4 kB that every GPU allows
     )
     for is_deterministic in (False, True)

@@ -137,6 +137,11 @@ class Run:
         size = torch.Size(self._numbers(shape))
         return self.memory[buffer][: size.numel()].view(size)
 
+    def _strided(self, view: View, shape: Sequence[Index]) -> torch.Tensor:
+        flat, size = self.memory[view.buffer], self._numbers(shape)
+        offset = flat.storage_offset() + view.offset.evaluate(self.values) * all(size)
+        return flat.as_strided(size, self._numbers(view.strides), offset)
+
     def _steps(self, steps: Sequence[Step | tuple[Work, ...]]) -> None:
         memory, values = self.memory, self.values
         for step in steps:
@@ -176,7 +181,7 @@ class Run:
             self.memory[step.destination][:count].copy_(self.memory[step.source][:count])
         else:
             with _full_precision():
-                routines.run(step.call, *map(self._shaped, step.buffers, step.shapes))
+                routines.run(step.call, *map(self._strided, step.views, step.shapes))
 
     def _action(self, step: Work) -> Action:
         """The step, with its arguments as they are now."""
@@ -189,18 +194,12 @@ class Run:
         return functools.partial(launch, programs, *tensors, *self._numbers(rendered.sizes))
 
     def _matmul(self, step: Matmul) -> Action:
-        *batch, rows, columns, depth = self._numbers([*step.shape, step.depth])
-
-        def strided(view: View, *shape: int) -> torch.Tensor:
-            flat = self.memory[view.buffer]
-            offset = flat.storage_offset() + view.offset.evaluate(self.values)
-            return flat.as_strided([*batch, *shape], self._numbers(view.strides), offset)
-
-        if 0 in (*batch, rows, columns, depth):
+        (*batch, rows, columns), depth = step.shape, step.depth
+        if 0 in self._numbers([*step.shape, depth]):
             return self.memory[step.out.buffer].zero_
-        operands = strided(step.a, rows, depth), strided(step.b, depth, columns)
-        bias = self.memory[step.bias][:columns] if step.bias else None
-        return functools.partial(_multiply, strided(step.out, rows, columns), *operands, bias)
+        operands = self._strided(step.a, [*batch, rows, depth]), self._strided(step.b, [*batch, depth, columns])
+        bias = self.memory[step.bias][: columns.evaluate(self.values)] if step.bias else None
+        return functools.partial(_multiply, self._strided(step.out, step.shape), *operands, bias)
 
     def _in_windows(self, resident: Resident, loop: Loop) -> None:
         values, length, window = self.values, loop.length.evaluate(self.values), self.compiled.window
