@@ -200,3 +200,27 @@ def test_public_names_have_docstrings(module):
 def test_importing_lazyt_imports_neither_torch_nor_graphviz():
     code = "import sys, lazyt; print({'torch', 'graphviz'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("target", [None, "sm_90"])
+@pytest.mark.parametrize("truncate", [-1, 5000])
+def test_the_gradient_of_a_nested_until_loop_counts_the_steps_it_may_take(target, truncate):
+    x, w = T.fvector("x"), T.fmatrix("w")
+
+    def inner(h):
+        return T.tanh(h @ w), lazyt.until(h.sum() > 3)
+
+    def outer(h):
+        return lazyt.scan(inner, outputs_info=h, n_steps=7, truncate_gradient=truncate)[0][-1]
+
+    states, _ = lazyt.scan(outer, outputs_info=x, n_steps=5)
+    plan = lazyt.function([x, w], T.grad(states[-1].sum(), [x, w])).explain(ones(6), ones(6, 6), target=target)
+    assert max(kernel.launches for kernel in plan.kernels) <= 5 * 7 and plan.bytes_moved < 5 * 7 * 4000
+
+
+def test_a_resident_gpu_loop_reads_its_weights_once():
+    x, w = T.fmatrix("x"), T.fmatrix("w")
+    f = lazyt.function([x, w], lazyt.scan(lambda row, h: T.tanh(row + h @ w), x, T.zeros_like(x[0]))[0])
+    short, long = (f.explain(ones(steps, 32), ones(32, 32), target="sm_90").bytes_moved for steps in (100, 200))
+    rows_in_and_out, weights = 2 * 100 * 32 * 4, 32 * 32 * 4
+    assert long - short == rows_in_and_out and weights <= short - rows_in_and_out < 2 * weights

@@ -99,11 +99,11 @@ class Outline:
     def __init__(
         self, program: Program, values: Mapping[Symbol, int], target: Target, written: Sequence[Variable]
     ) -> None:
-        self._traffic, self._is_gpu = Traffic(Hints(dict(values))), target.resident_work > 0
+        self._traffic, self._is_gpu = Traffic(Hints(dict(values)), program.steps), target.resident_work > 0
         # Other origins are those of nodes that a pass made, and name only the line that set off the compiler.
         self._written = {node.origin for node in nodes_and_bodies(written)}
         self._originals: dict[int, dict[Variable, Variable]] = {}  # for each block
-        self._on_chip: set[Buffer] | None = None  # the private buffers, while inside a resident loop
+        self._on_chip: set[Buffer] | None = None  # while inside a resident loop
         self.entries = self._entries(program.steps, 1, "kernel")
         self.kernels = [entry for entry in flattened(self.entries) if entry.kind == "kernel"]
         for k, entry in enumerate(self.kernels):
@@ -186,7 +186,9 @@ class Outline:
         return [entry for entry in entries if entry.name != "copy" and entry.operations != ("copy",)]
 
     def _resident(self, step: Resident, runs: int) -> Entry:
-        tiles, self._on_chip = self._traffic.number(step.tiles), set(step.private)
+        is_gpu_loop = self._is_gpu and any(isinstance(inner, Loop) for inner in step.body)
+        weights, weight_bytes = self._traffic.weights(step) if is_gpu_loop else (set(), 0)
+        tiles, self._on_chip = self._traffic.number(step.tiles), {*step.private, *weights}
         inner = self._entries(step.body, runs * tiles, "stage" if self._is_gpu else "kernel")
         self._on_chip = None
         loop = next((entry for entry in inner if entry.kind == "loop"), None)
@@ -195,6 +197,7 @@ class Outline:
         _around(loop, loop.children, inner)
         loop.detail += f", resident in {wording.count(tiles, 'program' if self._is_gpu else 'tile')}"
         loop.bytes_each = 0
+        loop.bytes_moved += runs * tiles * weight_bytes
         if self._is_gpu:
             loop.kind, loop.detail, loop.launches = "kernel", f"runs the {loop.title}", runs
         return loop
