@@ -15,7 +15,7 @@ _ADVICE = {
     ),
     r"\.(eig|lstsq)$": "use eigh for symmetric matrices, pinv for least squares, or wrap NumPy's with theano.as_op",
     r"raw_random": "use theano.tensor.shared_randomstreams.RandomStreams",
-    r"pydotprint|d3viz": "use theano.printing.debugprint or f.explain(...)",
+    r"d3viz": "use theano.printing.pydotprint or f.explain(...)",
     r"typed_list": "use a Python list of variables, or a padded tensor with a mask",
     r"\.(c|z)(scalar|vector|matrix|tensor\d)|complex|\.fft": "it has no complex numbers; keep the two parts apart",
     r"": "compose it from theano.tensor, or wrap a NumPy function with theano.as_op",
