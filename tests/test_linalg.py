@@ -252,3 +252,11 @@ def test_logsumexp_at_the_extremes():
         got, [[1000 - half, -np.inf, np.inf, 3, np.nan], [[half, half], [-np.inf, 0]], [[0.5, 0.5], [0, 1]]]
     )
     assert_all_close(run(lambda x: [T.logsumexp(x, 1), T.log_softmax(x)], normal(2, 0)), [[-np.inf] * 2, normal(2, 0)])
+
+
+@on_cpu
+@pytest.mark.parametrize("name", ["solve", "solve_triangular"])
+def test_a_mismatch_names_the_solver(name):
+    a, b = T.dmatrix("a"), T.dvector("b")
+    with pytest.raises(ValueError, match=f"in '{name}' at .*'a' has size 3, but axis 0 of 'b' has size 2"):
+        lazyt.function([a, b], getattr(L, name)(a, b))(np.eye(3), np.ones(2))

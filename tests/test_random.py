@@ -231,3 +231,10 @@ def test_a_loop_with_draws_is_resident_and_split_over_lanes(cpu):
 def test_bad_parameters(cpu, draw, message):
     with pytest.raises(ValueError, match=message):
         draw(RandomStreams(0)).eval()
+
+
+@pytest.mark.parametrize("streams", [RandomStreams, MRG_RandomStreams])
+@pytest.mark.parametrize("name", ["uniform", "normal", "truncated_normal", "binomial", "random_integers", "poisson"])
+def test_numpys_order_of_arguments_is_refused(streams, name):
+    with pytest.raises(TypeError, match="first argument of a draw is its size"):
+        getattr(streams(0), name)(*[1, 5, (3,)][name == "poisson" :])

@@ -178,3 +178,42 @@ def test_what_is_known_when_the_graph_is_built():
 def test_bad_values(cpu, build, kind, message):
     with pytest.raises(kind, match=message):
         run(lambda n: [build(n)], COUNTS)
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_only_an_empty_axis_takes_a_negative_repeat(device, is_symbolic):
+    x, n = T.dmatrix("x"), T.lscalar("n")
+    f = function([x, n], T.repeat(x, n if is_symbolic else -2, 0), on_unused_input="ignore")
+    assert f(M[:0], -2).shape == np.repeat(M[:0], -2, 0).shape
+    for rows in (M, M[:, :0]):
+        with pytest.raises(ValueError, match="repeats must not be negative, but it is -2"):
+            f(rows, -2)
+
+
+def test_a_failed_check_names_its_line_once(cpu):
+    for build in (lambda n: n.repeat(n - 1), lambda n: T.choose(n, [1, 2]), lambda n: T.linalg.inv(T.diag(n))):
+        with pytest.raises(ValueError, match=r"\(\S*test_vocabulary.py:\d+\)$") as caught:
+            run(lambda n, build=build: [build(n)], COUNTS)
+        assert str(caught.value).count("test_vocabulary.py") == 1 + ("matrix" in str(caught.value))
+
+
+def test_a_specified_length_is_known_and_still_checked(device):
+    v = T.dvector("v")
+    a, b = T.specify_shape(v, (2,))
+    f = function([v], a - b)
+    assert f([5, 3]) == 2 and T.get_vector_length(T.specify_shape(T.dmatrix(), (None, 3)).sum(0)) == 3
+    with pytest.raises(AssertionError, match="size 3, not the specified 2"):
+        f([5, 3, 1])
+
+
+def test_a_length_is_known_through_a_deep_graph():
+    v = T.dvector("v").reshape(2)
+    for _ in range(3000):
+        v = -v
+    assert len(list(v)) == 2
+
+
+@pytest.mark.parametrize("make", [T.dmatrix, T.matrix, T.dmatrices, T.TensorType("int8", [False])])
+def test_a_shape_is_not_a_name(make):
+    with pytest.raises(TypeError, match=r"takes a name.*sizes come with each call"):
+        make((2, 3))

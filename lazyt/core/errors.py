@@ -1,4 +1,4 @@
-"""The exceptions that are particular to lazyt, and the words that messages have for its primitives."""
+"""The exceptions that are particular to lazyt, and words that messages about its primitives share."""
 
 PLAIN_NAMES = {
     **dict.fromkeys(["less", "less_equal", "equal", "not_equal"], "comparison"),
@@ -7,6 +7,13 @@ PLAIN_NAMES = {
     "iota": "range",
     "input": "unnamed input",
 }
+
+
+def not_a_name(given: object) -> TypeError:
+    return TypeError(
+        f"a placeholder takes a name, not {given!r:.40}: its sizes come with each call. "
+        "For an array with values, use T.constant or lazyt.shared"
+    )
 
 
 class MissingInputError(ValueError):

@@ -15,7 +15,7 @@ from typing import Any, cast
 import lazyt
 from lazyt.core import pickling
 from lazyt.core.dtypes import Element, Strength, canonical
-from lazyt.core.errors import PLAIN_NAMES
+from lazyt.core.errors import PLAIN_NAMES, not_a_name
 from lazyt.core.graph import toposort
 from lazyt.core.origins import ascribed
 from lazyt.core.refusals import Refusals
@@ -82,6 +82,9 @@ class TensorType:
         return self if self.strength is Strength.STRONG else TensorType(self.dtype, self.broadcastable)
 
     def __call__(self, name: str | None = None) -> Variable:
+        # Passes copy whatever name a variable has been given since.
+        if not isinstance(name, str | None) and _is_called_by_user():
+            raise not_a_name(name)
         return Variable(Op.INPUT, (), None, self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,6 +99,10 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _serials = itertools.count(1)
 _newest_loaded = 0  # unpickled nodes keep their serials, and later nodes must be younger
 is_tracing = ContextVar("is_tracing", default=False)  # whether a function is running under `jit`
+
+
+def _is_called_by_user() -> bool:
+    return not sys._getframe(2).f_code.co_filename.startswith(_PACKAGE)
 
 
 def _user_line() -> tuple[str, int]:
@@ -283,7 +290,7 @@ class Variable(Refusals):
 
     def __bool__(self) -> bool:
         is_data = all(node.op is not Op.INPUT and node.op is not Op.SHARED for node in walk([self]))
-        if is_tracing.get() and not is_data and not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
+        if is_tracing.get() and not is_data and _is_called_by_user():
             raise TypeError(
                 f"{describe(self)} is symbolic inside jit and has no truth value: "
                 "use T.where or lazyt.ifelse instead of `if`, or name the argument in static_argnames"

@@ -74,12 +74,14 @@ class RandomStreams:
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
         """Floats between `low` and `high`."""
+        check_order(size, high)
         return self._scaled(philox.unit, size, low, ew.subtract(high, low), ndim, dtype)
 
     def normal(
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
         """Normal floats with mean `avg` and standard deviation `std`."""
+        check_order(size, std)
         if is_python_number(std) and std < 0:
             raise ValueError(f"std must not be negative, but is {std}")
         return self._scaled(distributions.normal, size, avg, std, ndim, dtype)
@@ -88,12 +90,14 @@ class RandomStreams:
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
         """Normal floats cut at two standard deviations, then widened so that their own is `std`."""
+        check_order(size, std)
         return self._scaled(distributions.truncated_normal, size, avg, ew.divide(std, TRUNCATED_STD), ndim, dtype)
 
     def binomial(
         self, size: Any = None, n: Any = 1, p: Any = 0.5, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """The number of successes in `n` trials of probability `p`."""
+        check_order(size, p)
         if is_python_number(p) and not 0 <= p <= 1:
             raise ValueError(f"binomial needs p between 0 and 1, but it is {p}")
         n, p = as_tensor_variable(n), as_tensor_variable(p)
@@ -101,6 +105,7 @@ class RandomStreams:
 
     def poisson(self, size: Any = None, lam: Any = 1.0, ndim: int | None = None, dtype: Any = "int64") -> Variable:
         """Poisson counts with mean `lam`."""
+        check_order(size, lam)
         mean = as_tensor_variable(lam)
         return self._draw(lambda state: counts.poisson(state, _shape(size, ndim, mean), mean), dtype)
 
@@ -115,6 +120,7 @@ class RandomStreams:
         self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """Integers from `low` to `high`, both included."""
+        check_order(size, high)
         low, high = ew.cast(low, "int64"), ew.cast(high, "int64")
         count = prim.checked(high - low + 1, high < low, ValueError, "random_integers needs low <= high")
         return self._draw(lambda state: low + distributions.below(state, _shape(size, ndim, count), count), dtype)
@@ -169,15 +175,25 @@ def _probabilities(given: Any, count: Variable | None = None) -> Variable:
     return prim.broadcast(p, [*rows, own])
 
 
+def _numpy_order(size: Any) -> TypeError:
+    return TypeError(
+        f"the first argument of a draw is its size, a tuple, but got {size}. Unlike NumPy's, the parameters "
+        "come after it: write normal((3,), avg=0, std=1) or uniform((3,), low=1, high=5)"
+    )
+
+
+def check_order(size: Any, last: Any) -> None:
+    """A number for the size and a tuple of integers for the `last` parameter are in each other's places."""
+    if is_python_number(size) and isinstance(last, tuple) and not any(isinstance(x, float) for x in last):
+        raise _numpy_order(size)
+
+
 def _shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
     """The sizes of a draw, to which its parameters broadcast."""
     if size is None:
         return prim.sizes(ew.add(0, *parameters))
     if is_python_number(size) and (isinstance(size, float) or size <= 0):
-        raise TypeError(
-            f"the first argument of a draw is its size, a tuple, but got {size}. Unlike NumPy's, the parameters "
-            "come after it: write normal((3,), avg=0, std=1)"
-        )
+        raise _numpy_order(size)
     shape = as_shape(size, ndim)
     for x in parameters:
         if x.ndim > len(shape):

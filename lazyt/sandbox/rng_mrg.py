@@ -6,7 +6,7 @@ from typing import Any
 
 from lazyt.core.expr import Variable
 from lazyt.random import distributions
-from lazyt.random.streams import RandomStreams
+from lazyt.random.streams import RandomStreams, check_order
 from lazyt.tensor.convert import as_tensor_variable
 
 
@@ -42,6 +42,7 @@ class MRG_RandomStreams(RandomStreams):
         truncate: bool = False,
     ) -> Variable:
         """Normal floats; with `truncate`, only those within two `std` of `avg`."""
+        check_order(size, std)
         standard = distributions.truncated_normal if truncate else distributions.normal
         return self._scaled(standard, size, avg, std, ndim, dtype)
 

@@ -81,7 +81,7 @@ def _reported(result: Variable, arrays: list[Variable], on_error: str, problem: 
     has_failed = ew.isnan(result).any((-2, -1))
     for x in arrays:
         has_failed &= ew.isfinite(x).all((-2, -1))
-    return prim.checked(result, has_failed, LinAlgError, f'{problem} ({location(result)}); on_error="nan" gives NaN')
+    return prim.checked(result, has_failed, LinAlgError, f'{problem}; on_error="nan" gives NaN')
 
 
 def _solved(routine: str, a: Variable, b: Variable, on_error: str, name: str) -> Variable:
@@ -90,6 +90,7 @@ def _solved(routine: str, a: Variable, b: Variable, on_error: str, name: str) ->
     columns = expand_dims(b, 1) if b.ndim == 1 else b
     # The product has the solution's shape, and checks the sizes as it should. It is never computed.
     model = prim.matmul(prim.pad_left(a, max(a.ndim, columns.ndim)), prim.pad_left(columns, max(a.ndim, columns.ndim)))
+    model.name = "solve" if routine == "solve" else "solve_triangular"  # for the error if they differ
     *batch, size, count = prim.sizes(model)
     arrays = [prim.broadcast(a, [*batch, size, size]), prim.broadcast(columns, [*batch, size, count])]
     x = _reported(call(routine, *arrays)[0], arrays, on_error, f"the matrix {name} is singular")

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from lazyt.core.errors import not_a_name
 from lazyt.core.expr import TensorType, Variable
 
 
 def tensor(dtype: Any = None, broadcastable: Iterable[bool] = (), name: str | None = None) -> Variable:
     """A placeholder with an axis for each entry of `broadcastable`, which says whether that axis has size 1."""
+    if not isinstance(name, str | None):
+        raise not_a_name(name)
     return TensorType(dtype, broadcastable)(name)
 
 
 def _maker(*broadcastable: bool) -> Callable[..., Variable]:
     def make(name: str | None = None, dtype: Any = None) -> Variable:
         """A placeholder, of dtype floatX unless another is given."""
-        if not isinstance(name, str | None) or isinstance(dtype, int | tuple | list):
-            raise TypeError(
-                f"a placeholder takes a name and a dtype, not {name!r:.40} and {dtype!r:.40}: its sizes come with "
-                "each call. For an array with values, use T.constant or lazyt.shared"
-            )
+        if isinstance(dtype, int | tuple | list):
+            raise not_a_name(dtype if isinstance(name, str | None) else (name, dtype))
         return tensor(dtype, broadcastable, name)
 
     return make
@@ -29,6 +29,8 @@ def _plural(make: Callable[..., Variable]) -> Callable[..., Any]:
         """Several placeholders, from their number, their names, or one string of one-letter names."""
         if len(names) == 1:
             names = (None,) * names[0] if isinstance(names[0], int) else tuple(names[0])
+        if not all(isinstance(name, str | None) for name in names):
+            raise not_a_name(names)
         made = [make(name) for name in names]
         return made[0] if len(made) == 1 else made
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lazyt.core import primitives as prim
-from lazyt.core.expr import Variable, location
+from lazyt.core.expr import Variable
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import Axes, as_axis, as_shape, as_size, as_tensor_variable
 from lazyt.tensor.searching import as_vector, bisect, integers
@@ -31,12 +31,14 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     sizes = prim.sizes(x)
     if all(repeats.broadcastable):
         count = as_size(prim.dimshuffle(repeats, []), "repeats")
+        if (number := prim.known_value(count)) is None or number < 0:
+            count *= ew.minimum(sizes[axis], 1)  # as in NumPy, an empty axis takes any count
+            failure = prim.Failure(ValueError, ("repeats must not be negative, but it is ", ""))
+            count = prim.require(count, prim.fixed_size(0), count, failure, [count])
         copies = prim.broadcast(expand_dims(x, axis + 1), [*sizes[: axis + 1], count, *sizes[axis + 1 :]])
         return prim.reshape(copies, [*sizes[:axis], product([sizes[axis], count]), *sizes[axis + 1 :]])
     counts = prim.broadcast(integers(as_vector(repeats, "repeat"), "repeats"), [sizes[axis]])
-    counts = prim.checked(
-        ew.maximum(counts, 0), counts < 0, ValueError, f"repeats must not be negative ({location(counts)})"
-    )
+    counts = prim.checked(ew.maximum(counts, 0), counts < 0, ValueError, "repeats must not be negative")
     return x.take(bisect(counts.cumsum(), prim.iota(as_size(counts.sum(), "a length")), "right"), axis)
 
 

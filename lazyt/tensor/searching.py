@@ -38,8 +38,7 @@ def in_range(indices: Any, extent: Variable, mode: str) -> Any:
 
 
 def _within(indices: Variable, extent: Variable, what: str) -> Variable:
-    message = f"{what} is negative or too large ({location(indices)})"
-    return prim.checked(indices, (indices < 0) | (indices >= extent), ValueError, message)
+    return prim.checked(indices, (indices < 0) | (indices >= extent), ValueError, f"{what} is negative or too large")
 
 
 def flatnonzero(a: Any) -> Variable:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from lazyt.core import primitives as prim
 from lazyt.core.dtypes import Strength
 from lazyt.core.expr import Handle, Op, Variable, describe
+from lazyt.core.graph import evaluate
 from lazyt.core.scalar_ops import apply, convert, promoted
 from lazyt.tensor.convert import Axes, as_axes, as_axis, as_shape, as_tensor_variable
 
@@ -60,11 +61,23 @@ def size(x: Any) -> Variable:
 
 def known_length(x: Variable, axis: int) -> int | None:
     """The size of an axis, if that is known when the graph is built."""
+    return evaluate((x, axis), _known_extent, {})
+
+
+def _known_extent(extent: prim.Extent) -> Generator[prim.Extent, int | None, int | None]:
+    if not isinstance(extent, tuple):
+        if extent.op is Op.SIZE:
+            return (yield extent.operands[0], extent.attr)
+        return (yield extent.operands[0]) if extent.op is Op.REQUIRE else prim.known_value(extent)
+    x, axis = extent
     if x.broadcastable[axis] or x.op is Op.CONSTANT:
         return 1 if x.broadcastable[axis] else x.attr.shape[axis]
-    terms = prim.extent(x, axis) or []
-    lengths = [known_length(*term) if isinstance(term, tuple) else prim.known_value(term) for term in terms]
-    return sum(lengths) if lengths and None not in lengths else None  # type: ignore[arg-type]
+    lengths = []
+    for term in prim.extent(x, axis) or ():
+        if (length := (yield term)) is None:
+            return None
+        lengths.append(length)
+    return sum(lengths) if lengths else None
 
 
 def entries(x: Variable) -> Sequence[Variable]:

@@ -7,7 +7,7 @@ import numpy as np
 from lazyt.core import primitives as prim
 from lazyt.core.expr import Op, Variable, describe
 from lazyt.rewrite import optimise
-from lazyt.tensor.convert import agreed_size, as_size, as_tensor_variable
+from lazyt.tensor.convert import as_size, as_tensor_variable
 from lazyt.tensor.shaping import known_length
 
 
@@ -35,7 +35,10 @@ def get_vector_length(v: Any) -> int:
 
 
 def specify_shape(x: Any, shape: Any) -> Variable:
-    """`x`, in a call that raises AssertionError unless it has this shape. None allows any size."""
+    """`x`, in a call that raises AssertionError unless it has this shape. None allows any size.
+
+    A size that is a number is known from then on, so the result can be unpacked.
+    """
     x = as_tensor_variable(x)
     is_symbolic = isinstance(shape, Variable) and known_length(shape, 0) is None
     stated, sizes = [shape[axis] for axis in range(x.ndim)] if is_symbolic else list(shape), prim.sizes(x)
@@ -45,5 +48,7 @@ def specify_shape(x: Any, shape: Any) -> Variable:
         if stated[axis] is not None:
             size = as_size(stated[axis], "each entry of a shape")
             parts = (f"axis {axis} of {describe(x)} has size ", ", not the specified ", "")
-            sizes[axis] = agreed_size(own, size, AssertionError, *parts)
+            failure = prim.Failure(AssertionError, parts)
+            # The stated size stands for both, so that a number is known from here on.
+            sizes[axis] = prim.require(size, abs(own - size), prim.fixed_size(0), failure, [own, size])
     return prim.with_pattern(prim.broadcast(x, sizes), x.broadcastable)
