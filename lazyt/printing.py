@@ -17,8 +17,8 @@ from lazyt.core import primitives as prim
 from lazyt.core.expr import Op, TensorType, Variable, operation
 from lazyt.core.graph import toposort
 from lazyt.core.scalar_ops import polygamma_order
-from lazyt.inspection.explanation import UnknownSizesError
 from lazyt.inspection.picture import Picture, picture_of_graph
+from lazyt.runtime.explaining import UnknownSizesError
 from lazyt.tensor.convert import as_array, as_tensor_variable
 
 __all__ = ["Print", "debugprint", "pp", "pydotprint"]

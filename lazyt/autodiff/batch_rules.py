@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from lazyt.autodiff.batch_calls import batch_convolution, lane_by_lane
 from lazyt.autodiff.lanes import Lanes, moved
 from lazyt.core import primitives as prim
 from lazyt.core.collectives import is_collective
-from lazyt.core.dtypes import FLOATS
+from lazyt.core.dtypes import FLOATS, extremes
 from lazyt.core.expr import Op, Variable, location
 from lazyt.core.library_calls import CONVOLUTIONS, SORTS, identity_like
 from lazyt.core.scalar_ops import apply
@@ -169,12 +167,6 @@ def _scatter(node: Variable, operands: Operands, count: Variable, live: Mask) ->
         return prim.scatter(base, update, [0, *axes], _lane_positions(positions, count), node.attr.combine)
     update = moved(update, 0, max(position.ndim for position in positions))
     return prim.scatter(base, update, axes, [position.value for position in positions], node.attr.combine)
-
-
-def extremes(dtype: str) -> tuple[float, float]:
-    if dtype in FLOATS:
-        return -math.inf, math.inf
-    return (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _reduce(node: Variable, operands: Operands, count: Variable, live: Mask) -> Variable:

@@ -1,5 +1,6 @@
 """Element types and how they combine: NumPy 2's promotion, plus weak values."""
 
+import math
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any
@@ -87,3 +88,10 @@ def fits(number: int, dtype: str) -> bool:
 
 def computed_in(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
+
+
+def extremes(dtype: str) -> tuple[float, float]:
+    """The lowest and the highest value."""
+    if dtype in FLOATS:
+        return -math.inf, math.inf
+    return (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lazyt.core.expr import Op
+from lazyt.fusion.backends import Backend
 from lazyt.fusion.planner import Graph
 from lazyt.fusion.schedule import Launch, Program
 from lazyt.inspection import page, text, wording
 from lazyt.inspection.outline import Outline, lines_within, operations_within
 from lazyt.inspection.picture import Picture, picture_of_plan
-from lazyt.runtime import devices
-from lazyt.runtime.plans import Plans
 
 
 @dataclass
@@ -60,9 +56,7 @@ class Explanation:
     A loop with `until` counts all the steps it may take, and a size that only the device knows is estimated.
     """
 
-    def __init__(
-        self, graph: Graph, program: Program, backend: devices.Backend, device: str, capability: int | None
-    ) -> None:
+    def __init__(self, graph: Graph, program: Program, backend: Backend, device: str, capability: int | None) -> None:
         self._graph, self._program = graph, program
         self._outline = outline = Outline(program, program.hints.values, backend.target(), graph.outputs)
         self.launches, self.bytes_moved = outline.launches, outline.bytes_moved
@@ -86,22 +80,3 @@ class Explanation:
     def picture(self) -> Picture:
         """The graph as it is compiled, with a box around each kernel and each loop."""
         return picture_of_plan(self._outline.entries, self._program.provenance.nodes, self._graph.updated)
-
-
-class UnknownSizesError(TypeError):
-    """A plan was asked of a function that has been given no arguments yet."""
-
-
-def explain(plans: Plans, arrays: Sequence[Any] | None, target: str | None) -> Explanation:
-    """Without `arrays`, of the latest call."""
-    if (arrays := plans.latest if arrays is None else arrays) is None:
-        wanted = ", ".join(str(x.name or x.type) for x in plans.graph.leaves if x.op is Op.INPUT)
-        raise UnknownSizesError(f"a plan depends on sizes: call the function first, or use explain({wanted})")
-    if target is None:
-        backend, capability = plans.backend, getattr(plans.backend, "capability", None)
-    elif match := re.fullmatch(r"sm_(\d+)a?", target):
-        backend, capability = devices.backend_named("interpret"), int(match[1])
-    else:
-        raise ValueError(f'target must name a GPU architecture such as "sm_90", not {target!r}')
-    program, _ = plans.plan(arrays, backend.target())
-    return Explanation(plans.graph, program, backend, target or backend.name, capability)

@@ -13,11 +13,13 @@ from lazyt.core.settings import config
 from lazyt.fusion.backends import Runner
 from lazyt.fusion.planner import Graph
 from lazyt.host.interchange import to_numpy, to_torch
-from lazyt.inspection.explanation import Explanation, explain
-from lazyt.inspection.nans import GuardedPlans, NanGuardMode
+from lazyt.inspection.explanation import Explanation
+from lazyt.inspection.nans import NanGuardMode
 from lazyt.inspection.profile import Profile
 from lazyt.runtime import devices
 from lazyt.runtime.assemble import assemble
+from lazyt.runtime.explaining import explain
+from lazyt.runtime.guarded import GuardedPlans
 from lazyt.runtime.in_out import In, Out, Signature
 from lazyt.runtime.plans import Plans
 from lazyt.runtime.turns import Turn

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from lazyt.autodiff.batch_rules import extremes
 from lazyt.core import primitives as prim
+from lazyt.core.dtypes import extremes
 from lazyt.core.expr import Variable, describe, location
 from lazyt.tensor import elementwise as ew
 from lazyt.tensor.convert import as_shape, as_tensor_variable
