@@ -20,7 +20,7 @@ from lazyt.tensor.convert import as_axis
 def function_named(module: str, name: str) -> Callable[..., Any]:
     """The namesake in `lazyt.tensor` of a function of NumPy's."""
     found: Any = getattr({"numpy": tensor, "numpy.linalg": tensor.linalg}.get(module), name, None)
-    # What linalg only imports, such as a `diagonal`, need not work on the last two axes as NumPy's linalg does.
+    # What linalg only imports, such as `outer`, need not take the arguments that NumPy's linalg does.
     if not callable(found) or (module == "numpy.linalg" and found.__module__ != tensor.linalg.__name__):
         raise unsupported(f"{module}.{name}")
     return found
