@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from lazyt.scan_module.recurrence import scan, until
+from lazyt.scan_module.recurrence import scan
+from lazyt.scan_module.returns import until
 from lazyt.updates import Updates
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan", "scan_checkpoints", "until"]
@@ -79,6 +80,6 @@ def scan_checkpoints(
 
 
 def _each(function: Callable[[Any], Any], outputs: Any) -> Any:
-    return (
-        [function(x) for x in outputs] if isinstance(outputs, list) else None if outputs is None else function(outputs)
-    )
+    if isinstance(outputs, list):
+        return [function(x) for x in outputs]
+    return None if outputs is None else function(outputs)

@@ -32,7 +32,7 @@ class Step(NamedTuple):
                 f"{getattr(self.fn, '__name__', 'the step')}{signature} does not take: {error}. {ORDER}"
             ) from None
         if swapped := _swapped(_positional(signature), [getattr(x, "name", None) for x in arguments]):
-            warnings.warn(f"the step's {swapped} look swapped. {self.binding()}", stacklevel=3)
+            warnings.warn(f"the step's {swapped} look swapped. {self.binding()}", stacklevel=4)
         try:
             return self.fn(*arguments)
         except (TypeError, ValueError, IndexError) as error:
