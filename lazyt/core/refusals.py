@@ -41,5 +41,8 @@ class Refusals:
     get_value = set_value = _absent(f"is not a shared variable, which lazyt.shared makes: {_FOR_THE_VALUE}")
     _formatted = _refusal(f"has no number to format: {_FOR_THE_VALUE}")
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a symbolic variable cannot be assigned to: use x = T.set_subtensor(x[index], value)")
+
     def __format__(self, spec: str) -> str:
         return self._formatted() if spec else str(self)

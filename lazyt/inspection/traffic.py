@@ -65,12 +65,12 @@ def _limits_of_saved_counts(program: Sequence[Step]) -> dict[Atom, Index]:
     read = {step.symbol for step in steps if isinstance(step, Read)}
     longest: dict[Origin, Index] = {}
     limits: dict[Atom, Index] = {}
-    for step in (step for step in steps if isinstance(step, Loop)):
-        origin = step.provenance.nodes[0].origin
-        if step.stop:
-            longest[origin] = call("max", longest.get(origin, step.length), step.length)
+    for loop in (step for step in steps if isinstance(step, Loop)):
+        origin = loop.provenance.nodes[0].origin
+        if loop.stop:
+            longest[origin] = call("max", longest.get(origin, loop.length), loop.length)
         elif is_of_gradient(origin) and origin in longest:
-            limits |= dict.fromkeys(read.intersection(step.length.symbols), longest[origin])
+            limits |= dict.fromkeys(read.intersection(loop.length.symbols), longest[origin])
     for step in steps:
         if isinstance(step, Let) and limits.keys() & step.value.symbols and step.symbol not in step.value.symbols:
             limits[step.symbol] = step.value.substitute(limits)

@@ -61,7 +61,7 @@ def size(x: Any) -> Variable:
 
 def known_length(x: Variable, axis: int) -> int | None:
     """The size of an axis, if that is known when the graph is built."""
-    return evaluate((x, axis), _known_extent, {})
+    return evaluate((x, axis), _known_extent, dict[prim.Extent, int | None]())
 
 
 def _known_extent(extent: prim.Extent) -> Generator[prim.Extent, int | None, int | None]:
