@@ -8,7 +8,7 @@ import numpy as np
 from lazyt.autodiff.products import Lop
 from lazyt.core.errors import GradientError
 from lazyt.core.expr import TensorType, Variable
-from lazyt.runtime.function import function
+from lazyt.runtime.function import Function, function
 from lazyt.tensor.convert import as_array
 
 _STEP_AND_TOLERANCE = {"float32": (3e-3, 1e-2), "float64": (1e-6, 1e-4)}
@@ -35,11 +35,7 @@ def verify_grad(
     if not isinstance(output := fun(*inputs), Variable):
         raise TypeError(f"verify_grad needs a function that returns one variable, not {output!r:.80}")
     step, tolerance = max(_STEP_AND_TOLERANCE.get(x.dtype, (0, 0)) for x in [*inputs, output])
-    step, abs_tol, rel_tol = (
-        eps or step,
-        tolerance if abs_tol is None else abs_tol,
-        tolerance if rel_tol is None else rel_tol,
-    )
+    abs_tol, rel_tol = (tolerance if given is None else given for given in (abs_tol, rel_tol))
     weights = TensorType("float64", output.broadcastable)("weights")
     value = function(inputs, output, no_default_updates=True, on_unused_input="ignore")
     products = Lop(output, inputs, weights, disconnected_inputs="ignore")
@@ -49,13 +45,21 @@ def verify_grad(
         chosen = np.asarray(rng.uniform(0.5, 1.5, value(*points).shape))
         for k, (point, claimed) in enumerate(zip(points, gradient(*points, chosen))):
             for index in np.ndindex(point.shape):
-                centre, sides = point[index], []
-                for shift in (step, -step):
-                    point[index] = centre + shift * max(1.0, abs(float(centre)))
-                    sides.append((float(point[index]), (value(*points) * chosen).sum()))
-                point[index] = centre
-                slope = (sides[0][1] - sides[1][1]) / (sides[0][0] - sides[1][0])
+                slope = _central_difference(value, points, chosen, point, index, eps or step)
                 if not abs(slope - claimed[index]) <= max(abs_tol, rel_tol * (abs(slope) + abs(claimed[index]))):
                     raise GradientError(
                         f"the gradient for input {k} at {index} is {claimed[index]}, but differences give {slope}"
                     )
+
+
+def _central_difference(
+    value: Function, points: list[np.ndarray], weights: np.ndarray, point: np.ndarray, index: Any, step: float
+) -> float:
+    """The slope of the weighted `value` along one element of `point`, which is among the `points`."""
+    centre, sides = point[index], []
+    for shift in (step, -step):
+        point[index] = centre + shift * max(1.0, abs(float(centre)))
+        sides.append((float(point[index]), (value(*points) * weights).sum()))
+    point[index] = centre
+    (right, above), (left, below) = sides
+    return (above - below) / (right - left)

@@ -53,13 +53,17 @@ def batch_loop(
 
     counted = Lanes(steps) if not stops_apart else limit if stop is None else Lanes(finals[-1], True)
     made = [given[x]._replace(value=final) for x, final in zip(body.carries, finals)]
-    for row, history in zip(rows, histories):
-        lengths = {axis + 1: size for axis, size in row.lengths.items()}
-        lengths |= {0: counted.value} if stops_apart else {}
-        made.append(Lanes(moved(history, 1, 0), True, lengths) if row.is_batched else Lanes(history))
+    made += [_history(row, history, counted) for row, history in zip(rows, histories)]
     if stops_apart and body.truncate is not None:
         made = [x._replace(value=prim.no_gradient(x.value, _TRUNCATED)) for x in made]
     return [counted, *made]
+
+
+def _history(row: Lanes, stacked: Variable, steps: Lanes) -> Lanes:
+    if not row.is_batched:
+        return Lanes(stacked)
+    lengths = {axis + 1: size for axis, size in row.lengths.items()}
+    return Lanes(moved(stacked, 1, 0), True, lengths | ({0: steps.value} if steps.is_batched else {}))
 
 
 def _opened(

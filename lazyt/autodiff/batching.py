@@ -61,6 +61,9 @@ class _Batcher:
         for condition, holds in guard:
             if (side := (yield condition)).is_batched:
                 live = both(live, side.value if holds else ~side.value)
+        return (yield from self._batched(node, operands, live))
+
+    def _batched(self, node: Variable, operands: Sequence[Lanes], live: Variable | None) -> Steps:
         match node.op:
             case Op.LOOP:
                 self.loops[node] = batch_loop(node, operands, self.count, live, batch)
@@ -80,9 +83,8 @@ class _Batcher:
             case _:
                 value = batch_rules.RULES[node.op](node, batch_rules.conformed(node, operands, live), self.count, live)
         value = prim.with_pattern(value, [False, *node.broadcastable])
-        is_ragged = any(x.lengths for x in operands) or any(
-            x.is_batched for x in operands[len(prim.data_operands(node)) :]
-        )
+        has_own_sizes = any(x.is_batched for x in operands[len(prim.data_operands(node)) :])
+        is_ragged = has_own_sizes or any(x.lengths for x in operands)
         return Lanes(value, True, (yield from self._lengths(node, range(node.ndim) if is_ragged else ())))
 
     def _lengths(self, node: Variable, axes: Sequence[int]) -> Generator[Variable, Lanes, dict[int, Variable]]:
@@ -128,24 +130,28 @@ class _Batcher:
         inputs = 1 + len(rule.gradients)
         operands = [x.batched(self.count).blanked(live) if k < inputs else x for k, x in enumerate(operands)]
         if rule.parameters:
-            models = [operands[0], *operands]
-            extra = {size: size.type() for x in models for size in x.lengths.values()}
-            extra |= {} if live is None else {live: live.type()}
-            given = {
-                old: Lanes(x.value.type(), x.is_batched, {axis: extra[size] for axis, size in x.lengths.items()})
-                for old, x in zip(rule.parameters, models)
-            }
-            parameters, live = (
-                (*(x.value for x in given.values()), *extra.values()),
-                None if live is None else extra[live],
-            )
-            count = prim.size(parameters[0], 0)
-            traced = {x: g for x, g in zip(rule.parameters[2:], rule.gradients) if isinstance(g, Variable)}
-            found = {
-                x: g.batched(count).fitted_to(given[x], live, location(node)).value
-                for x, g in zip(traced, batch(list(traced.values()), given, count, live))
-            }
-            gradients = tuple(found.get(x, g) for x, g in zip(rule.parameters[2:], rule.gradients))
-            rule = dataclasses.replace(rule, parameters=parameters, gradients=gradients)
-            operands = [*operands, *map(Lanes, extra)]
+            rule, captured = _batched_rule(rule, operands, live, location(node))
+            operands = [*operands, *map(Lanes, captured)]
         return prim.custom(operands[0].value, rule, [x.value for x in operands[1:]])
+
+
+def _batched_rule(
+    rule: prim.GradientRule, operands: Sequence[Lanes], live: Variable | None, where: str
+) -> tuple[prim.GradientRule, list[Variable]]:
+    """A custom gradient for all lanes, and the lengths and mask that it takes as further operands."""
+    models = [operands[0], *operands]  # the cotangent is laid out as the value is
+    captured = {size: size.type() for x in models for size in x.lengths.values()}
+    if live is not None:
+        captured[live] = live.type()
+        live = captured[live]
+    given = {
+        old: Lanes(x.value.type(), x.is_batched, {axis: captured[size] for axis, size in x.lengths.items()})
+        for old, x in zip(rule.parameters, models)
+    }
+    parameters = (*(x.value for x in given.values()), *captured.values())
+    count = prim.size(parameters[0], 0)
+    gradients = dict(zip(rule.parameters[2:], rule.gradients))
+    traced = {x: g for x, g in gradients.items() if isinstance(g, Variable)}
+    for x, lanes in zip(traced, batch(list(traced.values()), given, count, live)):
+        gradients[x] = lanes.batched(count).fitted_to(given[x], live, where).value
+    return dataclasses.replace(rule, parameters=parameters, gradients=tuple(gradients.values())), list(captured)

@@ -15,6 +15,7 @@ from lazyt.core.origins import AscribedTo, derived
 from lazyt.core.scalar_ops import apply
 
 Key = TypeVar("Key")
+Place = tuple[Variable, branches.Guard]
 
 _FACTOR_FREE = frozenset({"add", "subtract", "negative", "cast", "where", "maximum", "minimum"})
 
@@ -39,55 +40,63 @@ def backpropagate(
 
     None passes `blocked` nodes, and `settled` nodes get their seed and nothing more.
     """
-    seeds, settled = list(seeds), set(settled)
-    outputs = [node for node, _ in seeds]
-    routes = Routes(outputs, wrt, blocked, settled)
-    # The cotangent of a node on one side of an `ifelse` is only ever evaluated on that side.
-    guards = branches.alternatives(outputs, routes.order, routes.edges)
-    cotangents: dict[tuple[Variable, branches.Guard], Cotangent] = {}
-    by_result: dict[tuple[Variable, branches.Guard], dict[int, Variable]] = defaultdict(dict)
+    seeds = list(seeds)
+    sweep = _Sweep([node for node, _ in seeds], wrt, blocked, set(settled))
+    for node, seed in seeds:
+        sweep.receive(node, Cotangent(seed))
+    for node, guard in sweep.places(reversed(sweep.routes.order)):
+        sweep.pass_on(node, guard)
+    totals: dict[Variable, Variable] = {}
+    for x, guard in sweep.places(dict.fromkeys(wrt)):
+        if (x, guard) in sweep.cotangents:
+            _accumulate(totals, x, _leaving(guard, (), x, sweep.cotangents[x, guard]).value)
+    return totals
 
-    def places(nodes: Iterable[Variable]) -> list[tuple[Variable, branches.Guard]]:
-        return [(node, guard) for node in nodes for guard in guards.get(node, branches.ALWAYS)]
 
-    def receive(node: Variable, new: Cotangent, guard: branches.Guard = ()) -> None:
+class _Sweep:
+    """A node has a cotangent under each of its guards, so one from a side of an `ifelse` is evaluated only there."""
+
+    def __init__(
+        self, outputs: list[Variable], wrt: Collection[Variable], blocked: Collection[Variable], settled: set[Variable]
+    ) -> None:
+        self.routes, self.settled = Routes(outputs, wrt, blocked, settled), settled
+        self.guards = branches.alternatives(outputs, self.routes.order, self.routes.edges)
+        self.cotangents: dict[Place, Cotangent] = {}
+        self.by_result: dict[Place, dict[int, Variable]] = defaultdict(dict)  # for loops
+
+    def places(self, nodes: Iterable[Variable]) -> list[Place]:
+        return [(node, guard) for node in nodes for guard in self.guards.get(node, branches.ALWAYS)]
+
+    def receive(self, node: Variable, new: Cotangent, guard: branches.Guard = ()) -> None:
         value = prim.cast(new.value, node.dtype) if node.dtype in FLOATS else new.value
         new = Cotangent(fit(value, node), None if new.mask is None else _fit_mask(new.mask, node))
-        home = branches.implied(guards.get(node, branches.ALWAYS), guard)
-        new = _leaving(guard, home, node, new)
-        cotangents[node, home] = _added(cotangents[node, home], new) if (node, home) in cotangents else new
+        home = branches.implied(self.guards.get(node, branches.ALWAYS), guard)
+        new, old = _leaving(guard, home, node, new), self.cotangents.get((node, home))
+        self.cotangents[node, home] = new if old is None else _added(old, new)
 
-    for node, seed in seeds:
-        receive(node, Cotangent(seed))
-    for node, guard in places(reversed(routes.order)):
-        operands, incoming = routes.edges(node), cotangents.get((node, guard))
-        if not any(operand in routes.active for operand in operands):
-            continue
-        passed: Sequence[Cotangent | None] = ()
-        forward_line = AscribedTo(derived(node.origin, is_gradient=True))
-        if (node, guard) in by_result:
-            wanted = [x in routes.active for x in operands]
-            with forward_line:
-                pulled = loops.pull_back(node, by_result[node, guard], wanted, backpropagate)
-            passed = [Cotangent(pulled[k]) if k in pulled else None for k in range(len(operands))]
-        elif incoming is None:
-            continue
-        elif node in routes.shortcuts:
-            passed = [incoming]
-        elif node.op is Op.RESULT:
-            _accumulate(by_result[operands[0], guard], node.attr, incoming.value)
-        else:
-            with forward_line:
-                passed = _pull_back(node, incoming)
-        for position, (operand, cotangent) in enumerate(zip(operands, passed)):
-            if cotangent is not None and operand in routes.active and operand not in settled:
-                with forward_line:
-                    receive(operand, cotangent, branches.passed_on(node, position, guard))
-    totals: dict[Variable, Variable] = {}
-    for x, guard in places(dict.fromkeys(wrt)):
-        if (x, guard) in cotangents:
-            _accumulate(totals, x, _leaving(guard, (), x, cotangents[x, guard]).value)
-    return totals
+    def pass_on(self, node: Variable, guard: branches.Guard) -> None:
+        operands, active = self.routes.edges(node), self.routes.active
+        if not any(operand in active for operand in operands):
+            return
+        with AscribedTo(derived(node.origin, is_gradient=True)):
+            for position, (operand, cotangent) in enumerate(zip(operands, self._for_operands(node, guard))):
+                if cotangent is not None and operand in active and operand not in self.settled:
+                    self.receive(operand, cotangent, branches.passed_on(node, position, guard))
+
+    def _for_operands(self, node: Variable, guard: branches.Guard) -> Sequence[Cotangent | None]:
+        operands = self.routes.edges(node)
+        if (node, guard) in self.by_result:
+            wanted = [x in self.routes.active for x in operands]
+            pulled = loops.pull_back(node, self.by_result[node, guard], wanted, backpropagate)
+            return [Cotangent(pulled[k]) if k in pulled else None for k in range(len(operands))]
+        if (incoming := self.cotangents.get((node, guard))) is None:
+            return ()
+        if node in self.routes.shortcuts:
+            return [incoming]
+        if node.op is Op.RESULT:  # its loop comes later in the sweep, and takes all its results at once
+            _accumulate(self.by_result[operands[0], guard], node.attr, incoming.value)
+            return ()
+        return _pull_back(node, incoming)
 
 
 def _leaving(guard: branches.Guard, staying: branches.Guard, node: Variable, cotangent: Cotangent) -> Cotangent:

@@ -52,16 +52,20 @@ def assemble(
         raise MissingInputError(why_missing(missing[0]))
     # The inputs that compile a cost also compile its gradient, even one that does not need them all.
     costs = [node.__dict__["seed_of"] for node in used if node.op is Op.CONSTANT and "seed_of" in node.__dict__]
-    reached = {*used, *walk(substituted(costs))}
-    for k, (x, placeholder) in enumerate(placeholders.items()):
-        if placeholder not in reached and on_unused_input != "ignore":
-            message = f'input {k}, {located(x)}, is not used; pass on_unused_input="ignore" to allow that'
-            if on_unused_input == "raise":
-                raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=3)
+    if on_unused_input != "ignore":
+        _check_used(placeholders, {*used, *walk(substituted(costs))}, on_unused_input)
     written, targets = _on_originals(written, list(new_values), explicit)
     shared = dict.fromkeys([*(node for node in walk(written) if node.op is Op.SHARED), *targets])
     return Graph([*placeholders.values(), *shared], targets, written)
+
+
+def _check_used(placeholders: dict[Variable, Variable], reached: set[Variable], action: str) -> None:
+    for k, (x, placeholder) in enumerate(placeholders.items()):
+        if placeholder not in reached:
+            message = f'input {k}, {located(x)}, is not used; pass on_unused_input="ignore" to allow that'
+            if action == "raise":
+                raise UnusedInputError(message)
+            warnings.warn(message, stacklevel=4)
 
 
 def _missing(nodes: Sequence[Variable], declared: set[Variable]) -> list[Variable]:

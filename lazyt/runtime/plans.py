@@ -130,23 +130,19 @@ class Plans:
         key = self._fingerprint.digest, self.backend.version(), target, shapes, strides, len(plans)
         # A profile needs the kernels' bodies, which a stored plan lacks, and its timers must not reach other functions.
         if self.profile or (found := self._stored(key, arrays)) is None:
-            program, resized = self.plan(arrays, target)
-            if self.profile:
-                self.profile.instrument(program)
-            executable = self.backend.compile(program, [known.executable for known in earlier])
-            found = Plan(
-                program.hints.guards,
-                list(self.scalars),
-                executable,
-                resized,
-                [result.order for result in program.results],
-            )
-            if self.profile:
-                found = found._replace(profiled=program)
-            else:
+            found = self._compiled(arrays, target, earlier)
+            if not self.profile:
                 self._store(key, found)
         plans.append(found)
         return found
+
+    def _compiled(self, arrays: Sequence[Any], target: Target, earlier: Sequence[Plan]) -> Plan:
+        program, resized = self.plan(arrays, target)
+        if self.profile:
+            self.profile.instrument(program)
+        executable = self.backend.compile(program, [known.executable for known in earlier])
+        orders, profiled = [result.order for result in program.results], program if self.profile else None
+        return Plan(program.hints.guards, list(self.scalars), executable, resized, orders, profiled)
 
     def plan(self, arrays: Sequence[Any], target: Target) -> tuple[Program, list[Variable]]:
         hints = Hints(self._values(arrays))
