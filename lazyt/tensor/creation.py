@@ -108,10 +108,10 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, de
 
 
 def nonzero_step(step: Variable) -> Variable:
-    failure = prim.Failure(ValueError, (f"the step {describe(step)} must not be zero",))
-    if prim.known_value(step) == 0:
+    if (number := prim.known_value(step)) == 0:
         raise ValueError("a step must not be zero")
-    return step if prim.known_value(step) else prim.require(step, prim.fixed_size(1), abs(step), failure, ())
+    failure = prim.Failure(ValueError, (f"the step {describe(step)} must not be zero",))
+    return step if number else prim.require(step, prim.fixed_size(1), abs(step), failure, ())
 
 
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None, *, device: Any = None) -> Variable:
@@ -134,11 +134,8 @@ class _Grid:
             raise TypeError(f"mgrid and ogrid take slices, as in mgrid[0:3, 0:n], not {key!r}")
         ranges = [self[bounds] for bounds in key]
         sparse = [prim.along(values, axis, len(key)) for axis, values in enumerate(ranges)]
-        return (
-            [prim.broadcast(x, [prim.size(values, 0) for values in ranges]) for x in sparse]
-            if self.is_dense
-            else sparse
-        )
+        sizes = [prim.size(values, 0) for values in ranges]
+        return [prim.broadcast(x, sizes) for x in sparse] if self.is_dense else sparse
 
 
 mgrid, ogrid = _Grid(is_dense=True), _Grid(is_dense=False)

@@ -126,9 +126,8 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: in
             raise ValueError(f"cov takes vectors or matrices, but {describe(x)} has {x.ndim} dimensions")
     rows = concatenate([x[None] if x.ndim == 1 else x if rowvar else x.T for x in parts])
     centred = rows - mean(rows, 1, keepdims=True)
-    return _divided(
-        centred @ centred.T, ew.maximum(_count(rows, 1) - (int(not bias) if ddof is None else ddof), 0)
-    ).squeeze()
+    freedom = _count(rows, 1) - (int(not bias) if ddof is None else ddof)
+    return _divided(centred @ centred.T, ew.maximum(freedom, 0)).squeeze()
 
 
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:

@@ -32,9 +32,9 @@ def in_range(indices: Any, extent: Variable, mode: str) -> Any:
     """`indices` wrapped or clipped to an axis, or for the mode "raise" as they are."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
-    return (
-        indices if mode == "raise" else ew.mod(indices, extent) if mode == "wrap" else ew.clip(indices, 0, extent - 1)
-    )
+    if mode == "wrap":
+        return ew.mod(indices, extent)
+    return ew.clip(indices, 0, extent - 1) if mode == "clip" else indices
 
 
 def _within(indices: Variable, extent: Variable, what: str) -> Variable:
@@ -145,10 +145,8 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Variable:
         choices = stack([ew.fill(model, choice) for choice in choices])
     rows = moveaxis(choices, 0, -1)
     count = prim.size(rows, rows.ndim - 1)
-    return _pick(
-        rows,
-        _within(in_range(integers(a, "the first argument of choose"), count, mode), count, "an index given to choose"),
-    )
+    numbers = in_range(integers(a, "the first argument of choose"), count, mode)
+    return _pick(rows, _within(numbers, count, "an index given to choose"))
 
 
 def permute_row_elements(x: Any, y: Any, inverse: bool = False) -> Variable:

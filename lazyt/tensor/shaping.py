@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lazyt.core import primitives as prim
-from lazyt.core.dtypes import Strength
 from lazyt.core.expr import Handle, Op, Variable, describe
 from lazyt.core.graph import evaluate
 from lazyt.core.scalar_ops import apply, convert, promoted
@@ -277,7 +276,7 @@ def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
     """Join arrays along an axis that they have, or with None all their elements."""
     pieces = _pieces(tensor_list, "concatenate", flatten if axis is None else as_tensor_variable)
     axis = as_axis(0 if axis is None else axis, pieces[0])
-    element: tuple[str, Strength] = promoted(pieces)
+    element = promoted(pieces)
     if len(pieces) == 1:
         return prim.identity(pieces[0])
     return prim.concat([convert(piece, element) for piece in pieces], axis, element[1])
