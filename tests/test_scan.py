@@ -332,3 +332,10 @@ def test_a_step_may_read_an_empty_intermediate(device):
     nothing = T.lvector()
     out, _ = scan(lambda h: h + T.concatenate([nothing * 2, h]).sum(), outputs_info=x, n_steps=2)
     assert function([x, nothing], out[-1])([1, 2], np.zeros(0, int)).tolist() == [13, 14]
+
+
+@pytest.mark.parametrize("run", [lazyt.scan, lazyt.reduce, lazyt.foldr])
+def test_swapped_parameters_are_reported_at_the_users_line(run):
+    with pytest.warns(UserWarning, match="look swapped") as caught:
+        run(lambda h, x: h + x, T.dmatrix("x"), T.dvector("h0"))
+    assert caught[0].filename == __file__

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -32,7 +34,7 @@ class Step(NamedTuple):
                 f"{getattr(self.fn, '__name__', 'the step')}{signature} does not take: {error}. {ORDER}"
             ) from None
         if swapped := _swapped(_positional(signature), [getattr(x, "name", None) for x in arguments]):
-            warnings.warn(f"the step's {swapped} look swapped. {self.binding()}", stacklevel=4)
+            warnings.warn(f"the step's {swapped} look swapped. {self.binding()}", stacklevel=_level_of_user())
         try:
             return self.fn(*arguments)
         except (TypeError, ValueError, IndexError) as error:
@@ -54,6 +56,12 @@ class Step(NamedTuple):
             *(f"the past output that starts from {describe(x)}" for x in self.states),
             *(describe(x) if isinstance(x, Variable) else f"{x!r:.40}" for x in self.fixed),
         ]
+
+
+def _level_of_user() -> int:
+    """For the caller's warning. `reduce`, `foldl` and the like reach `scan` through more frames."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, name in enumerate(modules, 1) if not name.startswith("lazyt.")), 1)
 
 
 def _positional(signature: inspect.Signature) -> list[str]:
