@@ -1,32 +1,23 @@
-"""Graphs as text: `pp` for a formula, `debugprint` for every node; and `Print`, for values as a call runs.
-
-`pydotprint` draws them.
-"""
+"""`pp`: a graph as a formula."""
 
 import itertools
-import os
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 
-from lazyt.core import dtypes, loop
+from lazyt.core import dtypes
 from lazyt.core import primitives as prim
-from lazyt.core.expr import Op, TensorType, Variable, operation
+from lazyt.core.expr import Op, Variable, operation
 from lazyt.core.graph import toposort
 from lazyt.core.scalar_ops import polygamma_order
-from lazyt.inspection.explanation import UnknownSizesError
-from lazyt.inspection.picture import Picture, picture_of_graph
-from lazyt.tensor.convert import as_array, as_tensor_variable
-
-__all__ = ["Print", "debugprint", "pp", "pydotprint"]
 
 LONGEST_REPEATED = 30  # characters; a longer subexpression is named if it is used twice
 LONGEST_INLINE = 300  # and a longer one than this in any case
 MOST_SHOWN_ELEMENTS = 8
-DEEPEST_INDENT = 40  # levels; deeper nodes continue in a tree of their own, so that a chain's text is not quadratic
+
 
 Precedence = IntEnum("Precedence", "ANY COMPARISON OR XOR AND SHIFT SUM PRODUCT UNARY POWER ATOM")
 
@@ -147,7 +138,7 @@ def _suffixed(x: Variable, *suffix: str | Slot) -> Spelling:
     return Spelling([Slot(_shown(x), Precedence.ATOM), *suffix])
 
 
-def _constant_text(node: Variable) -> str:
+def constant_text(node: Variable) -> str:
     data = node.attr
     if data.size > MOST_SHOWN_ELEMENTS:
         return f"<{node.dtype} constant of shape {data.shape}>"
@@ -161,7 +152,7 @@ def _spell(node: Variable) -> Spelling:
     operands = node.operands
     match node.op:
         case Op.CONSTANT:
-            text = _constant_text(node)
+            text = constant_text(node)
             return Spelling([text], Precedence.UNARY if text.startswith("-") else Precedence.ATOM)
         case Op.INPUT | Op.SHARED:
             return Spelling([str(node.type)])
@@ -248,138 +239,3 @@ def _picked(x: Variable, axes: Sequence[int], positions: Sequence[Variable]) -> 
 
 def _indexed(x: Variable, keys: dict[int, list[str | Slot]]) -> Spelling:
     return _suffixed(x, "[", *_listed(keys.get(axis, ":") for axis in range(max(keys, default=-1) + 1)), "]")
-
-
-def debugprint(graph: Any, file: TextIO | Literal["str"] | None = None) -> str | None:
-    """Print a variable, a list of them or a compiled function as a tree, and then the body of each loop in it.
-
-    A node's operands are listed where its id first appears. `file="str"` returns the text instead.
-    """
-    text = "".join(f"{line}\n" for line in _Trees().lines(_outputs_of(graph)))
-    if isinstance(file, str):
-        if file != "str":
-            raise ValueError(f'file must be an open file, None or "str", not {file!r}')
-        return text
-    print(text, end="", file=file)
-    return None
-
-
-def pydotprint(fct: Any, outfile: str | os.PathLike[str] | None = None, **layout: Any) -> Picture:
-    """Draw a variable, a list of them or a compiled function, and save the picture if there is an `outfile`.
-
-    A function that has been called is drawn with the kernels of its latest call. Theano's options for the `layout`
-    are accepted and have no effect.
-    """
-    try:
-        picture = fct.explain().picture() if hasattr(fct, "explain") else picture_of_graph(_outputs_of(fct))
-    except UnknownSizesError:
-        picture = picture_of_graph(_outputs_of(fct))
-    if outfile is not None:
-        picture.save(outfile)
-    return picture
-
-
-def _outputs_of(graph: Any) -> list[Variable]:
-    if isinstance(graph, Variable):
-        return [graph]
-    if isinstance(graph, list | tuple):
-        return [output for part in graph for output in _outputs_of(part)]
-    if hasattr(graph, "maker"):
-        return list(graph.maker.fgraph.outputs)
-    raise TypeError(f"printing takes a variable, a list of them or a compiled function, got {graph!r:.80}")
-
-
-class _Trees:
-    def __init__(self) -> None:
-        self.ids: dict[Variable, int] = {}
-        self.listed: set[Variable] = set()
-        self.loops: deque[Variable] = deque()
-
-    def lines(self, outputs: Sequence[Variable]) -> Iterator[str]:
-        for output in outputs:
-            yield from self._tree(output)
-        while self.loops:
-            yield from self._body(self.loops.popleft())
-
-    def _id(self, node: Variable) -> str:
-        return f"[id {self.ids.setdefault(node, len(self.ids))}]"
-
-    def _heading(self, node: Variable) -> str:
-        name = "" if node.name is None else f" {node.name!r}"
-        return f"{operation(node)}{_details(node)}{name} {self._id(node)}" + (
-            "" if node.op is Op.LOOP else f" {node.type}"
-        )
-
-    def _tree(self, root: Variable, title: str = "") -> Iterator[str]:
-        roots = deque([(root, title)])
-        while roots:
-            top, title = roots.popleft()
-            pending = [(top, title, "")]  # a node, what goes before it, and what goes before its operands
-            while pending:
-                node, branch, indent = pending.pop()
-                is_too_deep = len(indent) >= 3 * DEEPEST_INDENT
-                is_elided = bool(node.operands) and (node in self.listed or is_too_deep)
-                yield f"{branch}{self._heading(node)}{' ...' if is_elided else ''}"
-                if is_elided and node not in self.listed:
-                    roots.append((node, "where "))
-                elif not is_elided:
-                    self.listed.add(node)
-                    self.loops += [node] if node.op is Op.LOOP else []
-                    for k, operand in enumerate(reversed(node.operands)):
-                        pending.append((operand, indent + ("|- " if k else "`- "), indent + ("|  " if k else "   ")))
-
-    def _body(self, node: Variable) -> Iterator[str]:
-        body, outer = node.attr, loop.outer_values(node)
-        yield f"\nBody of loop {self._id(node)}:"
-        for role, relation, placeholders in [
-            ("step", "counts up to", [body.step]),
-            ("constant", "is", body.constants),
-            ("carry", "starts as", body.carries),
-            ("item", "is a row of", body.items),
-        ]:
-            yield from (f"{role} {self._id(x)} {relation} {self._id(outer[x])}" for x in placeholders)
-        for carry, value in zip(body.carries, body.next_carries):
-            yield from self._tree(value, f"next {self._id(carry)}: ")
-        for output in body.outputs:
-            yield from self._tree(output, "output: ")
-        if body.stop is not None:
-            yield from self._tree(body.stop, "until: ")
-
-
-def _details(node: Variable) -> str:
-    """The part of `attr` that `operation` leaves out, if it is plain data."""
-    if node.op is Op.CONSTANT:
-        return f" {_constant_text(node)}"
-    attr = node.attr.axes if node.op is Op.REDUCE else node.attr
-    return f"{{{attr}}}" if isinstance(attr, int | tuple) else ""
-
-
-def _print_attributes(op: "Print", value: np.ndarray) -> None:
-    for name in op.attrs:
-        attribute = getattr(value, name)
-        print(op.message, name, "=", attribute() if callable(attribute) else attribute)
-
-
-class Print(prim.PythonRoutine):
-    """`Print(message)(x)` is `x`, and prints the `attrs` of its value whenever a call computes it.
-
-    `global_fn(op, value)` replaces the printing.
-    """
-
-    def __init__(
-        self,
-        message: str = "",
-        attrs: Iterable[str] = ("__str__",),
-        global_fn: Callable[["Print", np.ndarray], object] = _print_attributes,
-    ) -> None:
-        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
-
-    def __call__(self, x: Any) -> Variable:
-        x = as_tensor_variable(x)
-        # As a check that always passes, it stays with `x` through rewrites and derivatives and changes neither.
-        has_failed = prim.python_call("Print", self, [x], [], TensorType("bool", ()))
-        return prim.checked(x, has_failed, RuntimeError, "Print failed")
-
-    def run(self, shape: tuple[int, ...], tensors: Sequence[Any]) -> np.ndarray:
-        self.global_fn(self, as_array(tensors[0]).copy())
-        return np.array(False)
