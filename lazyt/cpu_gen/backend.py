@@ -12,8 +12,8 @@ import torch
 
 from lazyt.cpu_gen import callbacks, entry, jit, matmul, threads
 from lazyt.cpu_gen.driver import render
+from lazyt.cpu_gen.layout import INDEX_ERROR, Layout
 from lazyt.cpu_gen.memory import LEAST_RECYCLED_BYTES, aligned, recycled
-from lazyt.cpu_gen.steps import INDEX_ERROR, Layout
 from lazyt.fusion.backends import Call, Runner
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.kernel import Buffer, Kernel

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from lazyt.cpu_gen.builder import Register, constant
-from lazyt.cpu_gen.steps import Layout, StepWriter
+from lazyt.cpu_gen.layout import Layout
+from lazyt.cpu_gen.steps import StepWriter
 from lazyt.fusion.index import Symbol
 from lazyt.fusion.schedule import Program, Target
 

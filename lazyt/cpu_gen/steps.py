@@ -1,19 +1,20 @@
 """Writes a schedule's steps into an LLVM function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from lazyt.core.dtypes import ITEMSIZE
 from lazyt.cpu_gen import callbacks
-from lazyt.cpu_gen.builder import Function, Module, Register, constant
+from lazyt.cpu_gen.builder import Function, Register, constant
+from lazyt.cpu_gen.layout import INDEX_ERROR, PYTHON_ERROR, Layout
 from lazyt.cpu_gen.memory import CACHE_LINE
 from lazyt.cpu_gen.operations import cast, polynomial
 from lazyt.cpu_gen.render import WORK_FOR_A_THREAD, KernelFunction, stored_as
-from lazyt.cpu_gen.threads import call_in_parallel
+from lazyt.cpu_gen.threads import call_in_parallel, shared_word, with_a_vigil
 from lazyt.fusion import schedule
 from lazyt.fusion.index import ZERO, Atom, Index, Symbol, call, product
 from lazyt.fusion.kernel import Buffer, Kernel
-from lazyt.fusion.loops import panel_width
+from lazyt.fusion.packing import panel_width
 from lazyt.fusion.schedule import (
     Check,
     Copy,
@@ -22,52 +23,18 @@ from lazyt.fusion.schedule import (
     Library,
     Loop,
     Matmul,
-    Program,
     Read,
     Reserve,
     Resident,
     Step,
-    Target,
     Verify,
 )
 
-INDEX_ERROR, PYTHON_ERROR = -1, -2
 MOST_STACK_BYTES = 512
 MOST_INLINED_KERNELS = 100  # into one loop; LLVM's time grows faster than a function's size
 WORK_BETWEEN_POLLS = 2**22  # in additions of one element; about a millisecond, and far less than a second at worst
 WORK_OF_A_STEP = 16  # besides its kernels
-SPINS_BEFORE_SLEEP = 2**22
 MOST_BYTES = 2**62
-
-
-class Layout:
-    """What native code and Python agree on.
-
-    The frame has the values of `symbols`, then the offset in the arena of each of `regions`, which are in bytes.
-    The report has the index errors, the address and capacity of each of `reserved`, the arena's address, the
-    launches and nanoseconds of each timed step, and then a message: the numbers for a failed check, the sizes of the
-    results that were not preallocated, the bytes that a Reserve asks for, or the address, shape and strides in bytes
-    of each array of a library call.
-    """
-
-    def __init__(self, program: Program, target: Target, pinned: Mapping[Symbol, int]) -> None:
-        self.program, self.target, self.pinned, self.module = program, target, pinned, Module()
-        self.kernels: dict[Kernel, KernelFunction] = {}
-        self.matmuls: dict[str, tuple[str, int]] = {}
-        self.checks: list[Check] = []
-        self.requests: list[Reserve | Library] = []
-        self.regions: list[Index] = []
-        self.symbols = [symbol for symbol in program.hints.values if symbol not in pinned]
-        reserving = (step for step in schedule.all_steps(program.steps) if isinstance(step, Reserve))
-        self.reserved = list(dict.fromkeys(step.buffer for step in reserving))
-        self.error_words = 2 * len(program.index_failures)
-        self.arena_word = self.error_words + 2 * len(self.reserved)
-        self.timing_words = {step: self.arena_word + 1 + 2 * k for k, step in enumerate(program.timings)}
-        self.message_start = self.arena_word + 1 + 2 * len(self.timing_words)
-        self.longest_message = 0
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"module": None, "kernels": {}}  # a stored one has been compiled
 
 
 class StepWriter:
@@ -174,7 +141,7 @@ class StepWriter:
             f.store(WORK_BETWEEN_POLLS, self.work_left)
             self._call_back(callbacks.POLL)
             if self.status:
-                with f.when(f.binary("icmp ne", _shared_word(f, self.status), 0)):
+                with f.when(f.binary("icmp ne", shared_word(f, self.status), 0)):
                     f.leave(constant(0))
 
     def _call_back(self, k: int) -> None:
@@ -302,32 +269,7 @@ class StepWriter:
             inner.values[step.counter] = tile
             inner.steps(step.body, inline=True)
         wanted = self.index(call("min", step.tiles, layout.target.workers))
-        call_in_parallel(self.f, _with_a_vigil(f).name, [finished, *arguments], wanted, self.threads)
+        call_in_parallel(self.f, with_a_vigil(f).name, [finished, *arguments], wanted, self.threads)
         self._spend(WORK_BETWEEN_POLLS // 16)  # the tiles' own count is lost
         with self.f.when(self.f.binary("icmp ne", outcome := self.f.load(status), 0)):
             self._fail(outcome)
-
-
-def _shared_word(f: Function, pointer: Register) -> Register:
-    return f.emit(f"load atomic volatile i64, {pointer} monotonic, align 8", "int64")
-
-
-def _with_a_vigil(tiles: Function) -> Function:
-    """Only the calling thread can run signal handlers, so after its own tiles it polls until the others are done.
-
-    The function takes a count of finished workers, then the parameters of `tiles`.
-    """
-    f = tiles.module.function(f"{tiles.name}.vigil", ["ptr", *(x.dtype for x in tiles.parameters)])
-    finished, caller, status, *_, worker, workers = f.parameters
-    f.call(tiles.name, f.parameters[1:])
-    with f.when(f.less(0, worker)):
-        f.emit(f"atomicrmw add {finished}, i64 1 monotonic", "int64")
-        f.leave(constant(0))
-    with f.loop(0, 2**62, after=(after := f.label())) as spins:
-        f.branch(f.equal(_shared_word(f, finished), f.subtract(workers, 1)), after)
-        with f.when(f.less(SPINS_BEFORE_SLEEP, spins)):
-            f.branch(f.binary("icmp ne", _shared_word(f, status), 0), after)
-            f.call("usleep", [constant(20, "int32")], "int32")
-            with f.when(callbacks.has_raised(f, caller, callbacks.POLL)):
-                f.store(PYTHON_ERROR, status)
-    return f

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from lazyt.cpu_gen import jit
+from lazyt.cpu_gen import callbacks, jit
 from lazyt.cpu_gen.builder import Function, Register, constant
+from lazyt.cpu_gen.layout import PYTHON_ERROR
 
+SPINS_BEFORE_SLEEP = 2**22
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -44,4 +46,29 @@ def _worker(caller: Function, name: str, arguments: Sequence[Register], returns:
     workers = f.minimum(wanted, team)
     with f.when(f.less(number, workers)):
         f.call(name, [*unpacked, number, workers], returns)
+    return f
+
+
+def shared_word(f: Function, pointer: Register) -> Register:
+    return f.emit(f"load atomic volatile i64, {pointer} monotonic, align 8", "int64")
+
+
+def with_a_vigil(tiles: Function) -> Function:
+    """Only the calling thread can run signal handlers, so after its own tiles it polls until the others are done.
+
+    The function takes a count of finished workers, then the parameters of `tiles`.
+    """
+    f = tiles.module.function(f"{tiles.name}.vigil", ["ptr", *(x.dtype for x in tiles.parameters)])
+    finished, caller, status, *_, worker, workers = f.parameters
+    f.call(tiles.name, f.parameters[1:])
+    with f.when(f.less(0, worker)):
+        f.emit(f"atomicrmw add {finished}, i64 1 monotonic", "int64")
+        f.leave(constant(0))
+    with f.loop(0, 2**62, after=(after := f.label())) as spins:
+        f.branch(f.equal(shared_word(f, finished), f.subtract(workers, 1)), after)
+        with f.when(f.less(SPINS_BEFORE_SLEEP, spins)):
+            f.branch(f.binary("icmp ne", shared_word(f, status), 0), after)
+            f.call("usleep", [constant(20, "int32")], "int32")
+            with f.when(callbacks.has_raised(f, caller, callbacks.POLL)):
+                f.store(PYTHON_ERROR, status)
     return f

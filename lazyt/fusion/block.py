@@ -16,7 +16,7 @@ from lazyt.fusion.expand import Element, Expander, Expansion, as_int64, element
 from lazyt.fusion.groups import Grouping, Task
 from lazyt.fusion.index import ZERO, Axis, Index
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value, load
-from lazyt.fusion.loops import launches, loop_steps
+from lazyt.fusion.loops import LoopPlan, launches
 from lazyt.fusion.roots import Root, Roots, takes_strides
 from lazyt.fusion.schedule import (
     Copy,
@@ -130,7 +130,7 @@ class Block:
                 self._fused_kernel(task), self.hints, self.target, any(root.checks for root in task.members)
             )
         if node.op is Op.LOOP:
-            return loop_steps(self, node)
+            return LoopPlan(self, node).steps()
         if node in self.roots.assembled:
             return []
         if node.op is Op.MATMUL:
