@@ -3,9 +3,11 @@
 import copy
 import gc
 import io
+import linecache
 import pickle
 import subprocess
 import sys
+import types
 import weakref
 
 import numpy as np
@@ -16,6 +18,7 @@ import lazyt
 import lazyt.tensor as T
 from lazyt.core.expr import walk
 from lazyt.random.streams import RandomStreams
+from lazyt.triton_gen import compiler, interpreter
 
 
 def repickled(value):
@@ -149,6 +152,26 @@ def test_a_dropped_function_is_freed(device):
     references = [reference for scale in range(3) for reference in made_and_dropped(scale)]
     gc.collect()
     assert not any(reference() for reference in references)
+
+
+def test_triton_keeps_nothing_of_a_kernel_that_has_left_the_bounded_caches(monkeypatch):
+    monkeypatch.setattr(lazyt.config, "device", "interpret")
+    monkeypatch.setattr(interpreter, "launcher", interpreter.launcher.__wrapped__)
+    monkeypatch.setattr(compiler, "compile_kernel", compiler.compile_kernel.__wrapped__)
+    x = T.dvector("x")
+
+    def kernels_after(operations):
+        for operation in operations:
+            f = lazyt.function([x], operation(x))
+            f(np.ones(3))
+            assert f.explain(target="sm_90").kernels[0].registers
+        f = None
+        gc.collect()
+        files = [thing.__code__.co_filename for thing in gc.get_objects() if type(thing) is types.FunctionType]
+        return [name for name in [*files, *linecache.cache] if name.startswith("<lazyt kernel")]
+
+    assert kernels_after([]) == kernels_after([T.arctan, T.arcsinh])
+    assert compiler.FILENAME not in linecache.cache
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -1,12 +1,13 @@
 """Compiles Triton source to a cubin, which needs no GPU, and reads the result's use of resources."""
 
 import functools
-import hashlib
 import linecache
 import re
 import subprocess
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,21 +17,23 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
+from triton.runtime import jit
 
 from lazyt.host import forks
 from lazyt.triton_gen import combine
 from lazyt.triton_gen.writer import Source
 
 REGISTERS = 2**16  # in one multiprocessor
+FILENAME = "<lazyt kernel>"
+_REGISTRY = getattr(jit, "_triton_jit_function_registry", {})  # where newer Tritons keep a function of each name
 
 # The interpreter patches Triton's language module, so nothing may compile while it runs.
 TRITON_LOCK = forks.awaited_by_fork(threading.RLock())
 
 
-def define(source: Source, library: Any = libdevice) -> Any:
-    """The kernel as a Triton function. Triton reads its text back through `linecache`."""
-    filename = f"<lazyt kernel {hashlib.sha256(source.text.encode()).hexdigest()[:16]}>"
-    linecache.cache[filename] = (len(source.text), None, source.text.splitlines(True), filename)
+@contextmanager
+def defined(source: Source, library: Any = libdevice) -> Iterator[Any]:
+    """The kernel as a Triton function. Triton reads its text back through `linecache`, which has it only in here."""
     namespace = {
         "__name__": __name__,
         "triton": triton,
@@ -39,8 +42,14 @@ def define(source: Source, library: Any = libdevice) -> Any:
         "libdevice": library,
         "combine": combine,
     }
-    exec(compile(source.text, filename, "exec"), namespace)
-    return namespace[source.name]
+    with TRITON_LOCK:
+        linecache.cache[FILENAME] = (len(source.text), None, source.text.splitlines(True), FILENAME)
+        try:
+            exec(compile(source.text, FILENAME, "exec"), namespace)
+            yield namespace[source.name]
+        finally:
+            linecache.cache.pop(FILENAME, None)
+            _REGISTRY.pop(f"{__name__}:{source.name}", None)
 
 
 @functools.lru_cache(1024)
@@ -49,8 +58,8 @@ def compile_kernel(source: Source, capability: int) -> Any:
     aligned = {(k,): [["tt.divisibility", 16]] for k, (_, kind) in enumerate(source.signature) if kind.startswith("*")}
     options = {"num_warps": source.warps, "num_stages": 1, "enable_fp_fusion": False, "enable_reflect_ftz": False}
     options["maxnreg"] = min(255, REGISTERS // (32 * source.warps))  # or the assembler spills to gain occupancy
-    with TRITON_LOCK:
-        program = ASTSource(define(source), dict(source.signature), {}, aligned)
+    with defined(source) as kernel:
+        program = ASTSource(kernel, dict(source.signature), {}, aligned)
         return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=options)
 
 

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from lazyt.core.scalar_ops import OPS
-from lazyt.triton_gen.compiler import TRITON_LOCK, define
+from lazyt.triton_gen.compiler import TRITON_LOCK, defined
 from lazyt.triton_gen.writer import Source
 
 
@@ -70,7 +70,10 @@ def _call_helper(helper: Any, *args: Any, **kwargs: Any) -> Any:
 
 @functools.lru_cache(1024)
 def launcher(source: Source) -> Callable[..., None]:
-    kernel = interpreter.InterpretedFunction(define(source, _LIBDEVICE).fn)
+    with defined(source, _LIBDEVICE) as function:
+        kernel = interpreter.InterpretedFunction(function.fn)
+        kernel.rewritten_fn = {}  # the class's own dict would keep every kernel for ever
+        kernel.rewrite()
 
     def launch(programs: int, *arguments: Any) -> None:
         with TRITON_LOCK, np.errstate(all="ignore"), ExitStack() as patches:
