@@ -1,6 +1,7 @@
 """Plans on disk, and how often a function compiles."""
 
 import os
+import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +75,33 @@ def test_entries_are_private():
     assert cache.read("key") == b"data" and not (path.stat().st_mode | path.parent.stat().st_mode) & 0o077
     path.chmod(0o666)
     assert cache.read("key") is None
+
+
+def test_an_entry_of_another_user_is_a_miss(monkeypatch):
+    cache.write("key", b"data")
+    (path,), other = entries(), os.getuid() + 1
+    monkeypatch.setattr(cache, "_path", lambda _: path)
+    assert cache.read("key") == b"data"
+    monkeypatch.setattr(os, "getuid", lambda: other)
+    assert cache.read("key") is None
+
+
+def test_an_entry_of_another_key_is_a_miss():
+    cache.write("one", b"1")
+    cache.write("two", b"2")
+    cache._path("one").replace(cache._path("two"))
+    assert cache.read("two") is None
+
+
+def test_a_write_that_runs_out_of_room_leaves_the_cache_as_it_was():
+    cache.write("key", b"old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        cache.write("key", bytes(1000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert cache.read("key") == b"old" and len(entries()) == 1
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(cpu, tmp_path):

@@ -54,9 +54,14 @@ def write(key: object, data: bytes) -> None:
         for entry in sorted(path.parent.iterdir(), key=lambda entry: -entry.stat().st_atime):
             if (room := room - entry.stat().st_size) < 0:
                 entry.unlink()
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(_seal(path, data) + data)
-        os.replace(file.name, path)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_seal(path, data) + data)
+            os.replace(draft, path)
+        except BaseException:
+            os.unlink(draft)  # or it would take the last of a full disk
+            raise
 
 
 def fetch(key: object, make: Callable[[], bytes]) -> bytes:
