@@ -66,7 +66,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--lines", type=int, help="the most operations in a program, from 3")
     parser.add_argument("--scans", type=float, help="the share of programs that have a scan")
-    parser.add_argument("--check", help="only this one, such as values, calls, gradient or vmap")
+    parser.add_argument("--check", help="only this one, such as values, calls, gradient, vmap or bfloat16")
     parser.add_argument("--avx2", action="store_true", help="generate CPU code for AVX2, whatever else the host has")
     options, counts = parser.parse_args(), collections.Counter()
     with tempfile.TemporaryDirectory() as cache, contextlib.suppress(KeyboardInterrupt):

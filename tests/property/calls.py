@@ -1,8 +1,6 @@
 """One function with shared state, called several times with other sizes and layouts, and again from the disk cache."""
 
-import copy
 import re
-import warnings
 
 import numpy as np
 import torch
@@ -10,23 +8,10 @@ import torch
 import lazyt
 import lazyt.tensor as T
 from property.checks import assert_same_values, chosen_outputs, placeholders
-from property.namespaces import LAZYT, NUMPY
-from property.programs import Term, is_modest
+from property.namespaces import LAZYT
+from property.programs import Term
 
 CALLS = 4
-
-
-def _on_numpy(program, inputs):
-    """The program with the values that it has for these inputs, or None if it is not meant for them."""
-    rerun = copy.copy(program)
-    rerun.values = NUMPY | inputs
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
-            exec("\n".join(program.lines), rerun.values)
-    except (ValueError, IndexError, RuntimeWarning):
-        return None
-    arrays = [x for value in rerun.values.values() for x in (value if isinstance(value, list) else [value])]
-    return rerun if all(is_modest(x) for x in arrays if isinstance(x, np.ndarray)) else None
 
 
 def _resized(program):
@@ -39,7 +24,7 @@ def _resized(program):
     return inputs
 
 
-def _laid_out(rng, x):
+def laid_out(rng, x):
     """Transposed, sliced, reversed or broadcast. Only broadcasting changes the values."""
     if not x.ndim or rng.random() < 0.4:
         return x.copy()
@@ -89,7 +74,7 @@ class _Stateful:
         """Gives whether NumPy could judge the call."""
         rng = self.program.rng
         arrays = {
-            name: self.fenced(x.copy() if name in self.shared else _laid_out(rng, x)) for name, x in inputs.items()
+            name: self.fenced(x.copy() if name in self.shared else laid_out(rng, x)) for name, x in inputs.items()
         }
         if keeps_state:
             arrays |= {name: x.get_value() for name, x in self.shared.items()}
@@ -97,7 +82,7 @@ class _Stateful:
             lent = arrays[rng.choice(list(self.shared))]
             alike = [name for name, x in arrays.items() if (x.shape, x.dtype) == (lent.shape, lent.dtype)]
             arrays[rng.choice(alike)] = lent
-        if not (rerun := _on_numpy(self.program, {name: x.copy() for name, x in arrays.items()})):
+        if not (rerun := self.program.rerun({name: x.copy() for name, x in arrays.items()})):
             return False
         for name, x in () if keeps_state else self.shared.items():
             x.set_value(arrays[name], borrow=True)
@@ -107,7 +92,7 @@ class _Stateful:
             given = [torch.from_numpy(x) if min(x.strides, default=0) >= 0 else x for x in given]
         results = [x.numpy(force=True) if isinstance(x, torch.Tensor) else x for x in f(*given)]
         terms, state = [*self.terms, *self.updates.values()], [x.get_value() for x in self.shared.values()]
-        assert_same_values(rerun, terms, [*results, *state], [rerun.value(term) for term in terms])
+        assert_same_values([rerun], terms, [*results, *state], [rerun.value(term) for term in terms])
         self.handed_over += [(x, x.copy()) for x in results]
         for array, before in self.handed_over:
             np.testing.assert_array_equal(array, before, "an argument or an earlier result has changed")

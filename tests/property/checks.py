@@ -11,7 +11,9 @@ import lazyt
 import lazyt.tensor as T
 from lazyt.rewrite import defer_branches
 from property.namespaces import LAZYT, NUMPY
-from property.programs import OPERATIONS, Program, Style, scan
+from property.operations import OPERATIONS
+from property.programs import Program, Style
+from property.scans import scan
 
 BASIC = Style(OPERATIONS)
 
@@ -37,7 +39,7 @@ def _compiled(inputs, outputs):
     return lazyt.function(list(inputs.values()), outputs, on_unused_input="ignore")
 
 
-def _tolerance(program):
+def rounding_error(program):
     floats = [x for x in program.values.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
     # Rounding errors are relative to the largest numbers and the longest sums that went before.
     scale = max([1, *(_largest(x) * x.size**0.5 for x in floats)])
@@ -48,13 +50,14 @@ def _largest(x):
     return np.abs(x[np.isfinite(x)]).max(initial=0)
 
 
-def assert_same_values(program, terms, results, expected):
+def assert_same_values(programs, terms, results, expected):
+    tolerance = max(map(rounding_error, programs))
     for term, got, want in zip(terms, results, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), term
         if term.exact:
             np.testing.assert_array_equal(got, want, term.text)
         else:
-            np.testing.assert_allclose(got, want, 0, _tolerance(program), err_msg=term.text)
+            np.testing.assert_allclose(got, want, 0, tolerance, err_msg=term.text)
 
 
 def _assert_close(results, expected, tolerance=1e-9):
@@ -112,7 +115,7 @@ def check_values(program):
     outputs = program.run(LAZYT, inputs, [term.text for term in terms])
     expected = [program.value(term) for term in terms]
     assert [output.dtype for output in outputs] == [want.dtype for want in expected]
-    assert_same_values(program, terms, _compiled(inputs, outputs)(*program.inputs.values()), expected)
+    assert_same_values([program], terms, _compiled(inputs, outputs)(*program.inputs.values()), expected)
     return True
 
 
@@ -176,14 +179,20 @@ class _Batch:
         chosen = [name for name in program.inputs if program.rng.random() < 0.6]
         self.mapped = chosen or list(program.inputs)[:1]
         f = _compiled(self.inputs, fn(self.inputs))
-        self.lanes, self.results = [program.inputs], [f(*program.inputs.values())]
+        self.lanes, self.results, self.runs = [program.inputs], [f(*program.inputs.values())], [program]
         for attempt in range(8):
             lane = program.inputs | {name: self._varied(program.inputs[name], 0.7**attempt) for name in self.mapped}
+            if not (run := program if program.smooth else program.rerun(lane)):
+                continue
             try:
-                self.results.append(f(*lane.values()))
+                results = f(*lane.values())
             except (ValueError, IndexError):  # other integers may be out of range, or give shapes that do not match
                 continue
+            if program.smooth and not all(np.isfinite(x).all() for x in results):  # as after the mean of nothing
+                continue
             self.lanes.append(lane)
+            self.results.append(results)
+            self.runs.append(run)
             if len(self.lanes) == 3:
                 break
         self.stacks = self.inputs | {
@@ -194,6 +203,8 @@ class _Batch:
         data = self.program.data
         if x.dtype.kind == "f" and self.program.smooth:
             return np.array(data.normal(size=x.shape))
+        if x.size > 2 and x.dtype == bool and data.random() < boldness:
+            return data.random(x.shape) < data.choice([0, 0.2, 0.5, 0.5, 0.8, 1])  # a mask with another count
         if x.size > 2 or x.dtype.kind in "fu":
             return data.permutation(x.ravel()).reshape(x.shape)
         if data.random() > boldness:
@@ -225,7 +236,7 @@ def check_vmap(program):
         return program.run(LAZYT, values, [term.text for term in terms])
 
     batch = _Batch(program, outputs)
-    assert_same_values(program, terms, batch.evaluate(batch.vmap(outputs)), batch.stacked())
+    assert_same_values(batch.runs, terms, batch.evaluate(batch.vmap(outputs)), batch.stacked())
     return True
 
 

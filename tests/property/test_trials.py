@@ -13,6 +13,8 @@ import lazyt
 import lazyt.tensor as T
 from lazyt.cpu_gen.render import KernelFunction
 from lazyt.triton_gen.render import KernelWriter
+from property import checks
+from property.bfloat16 import check_bfloat16
 from property.forms import forced
 from property.guards import guarded
 from property.trials import Trial
@@ -33,6 +35,25 @@ def test_seeded_trials(device):
         print(trial := Trial(seed, device))
         judged += trial.run()
     assert judged > 0.8 * SEEDS[device]
+
+
+def test_seeded_trials_in_bfloat16(device):
+    trials = [Trial(seed, device, check_bfloat16) for seed in range(SEEDS[device] // 2)]
+    assert sum(trial.run() for trial in trials) > 0.7 * len(trials)
+
+
+def test_seeded_trials_with_a_mask_for_each_lane(cpu, monkeypatch):
+    shapes, stacked = [], checks._Batch.stacked
+
+    def noting_shapes(batch):
+        shapes.extend({row.shape for row in rows} for rows in zip(*batch.results))
+        return stacked(batch)
+
+    monkeypatch.setattr(checks._Batch, "stacked", noting_shapes)
+    for seed in range(8):
+        print(trial := Trial(seed, "cpu", checks.check_vmap, most_lines=3))
+        trial.run()
+    assert max(map(len, shapes)) > 1
 
 
 @pytest.mark.skipif(not host_has_avx2(), reason="needs a processor with AVX2")

@@ -3,10 +3,11 @@
 import random
 
 from property import checks
+from property.bfloat16 import check_bfloat16
 from property.calls import check_calls
 from property.forms import forced
 from property.guards import guarded
-from property.vocabulary import EVERYTHING, MATRICES, with_sizes_from_the_device
+from property.vocabulary import EVERYTHING, MATRICES, with_ragged_lanes, with_sizes_from_the_device
 
 MOST_LINES = 5
 SHARE_OF_SCANS = 0.08
@@ -16,12 +17,13 @@ WEIGHTS = {
     checks.check_values: 40,
     check_calls: 8,
     checks.check_gradient: 6,
-    checks.check_vmap: 2,
+    check_bfloat16: 4,
+    checks.check_vmap: 3,
     checks.check_vmap_of_gradient: 0.5,
     checks.check_gradient_of_vmap: 0.5,
 }
-_ON_WHOLE_NUMBERS = (checks.check_values, check_calls, checks.check_vmap)
-_UNBATCHED = (checks.check_values, check_calls, checks.check_gradient)
+_ON_WHOLE_NUMBERS = (checks.check_values, check_calls, check_bfloat16, checks.check_vmap)
+_UNBATCHED = (checks.check_values, check_calls, check_bfloat16, checks.check_gradient)
 # The most elements in an array, in each form.
 SIZES = {"cpu": {"as if large": 3000, "plain": 200_000}, "interpret": {"as if large": 300, "plain": 3000}}
 
@@ -33,7 +35,9 @@ class Trial:
         self.form, self.faults_after = rng.choice(["as if large", "as if large", "plain"]), rng.random() < 0.7
         most_elements = SIZES.get(device, SIZES["cpu"])[self.form] if self.check in _UNBATCHED else 300
         style = rng.choice([EVERYTHING, EVERYTHING, MATRICES])
-        style = with_sizes_from_the_device(style) if self.check in _UNBATCHED else style
+        style = with_sizes_from_the_device(style) if self.check in _UNBATCHED else with_ragged_lanes(style)
+        if self.check is check_bfloat16:
+            style = style._replace(dtypes=style.dtypes + ("float32",) * 30)
         with_scan = rng.random() < (SHARE_OF_SCANS if scans is None else scans)
         self.loop_form = rng.choice(LOOP_FORMS) if with_scan else "plain"
         self.program = checks.draw(
@@ -54,7 +58,7 @@ class Trial:
         if not program.terms:
             return False
         with forced(self.form), forced(self.loop_form), guarded(self.faults_after) as fences:
-            if self.check is check_calls:
-                return check_calls(program, fences.copy)
+            if self.check in (check_calls, check_bfloat16):
+                return self.check(program, fences.copy)
             program.inputs = {name: fences.copy(x) for name, x in program.inputs.items()}
             return self.check(program)

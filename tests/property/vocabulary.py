@@ -1,9 +1,11 @@
 """More operations for random programs: the wider vocabulary, and the patterns that the planner treats specially."""
 
+import ml_dtypes  # noqa: F401
 import numpy as np
 
-from property import programs
-from property.programs import OPERATIONS, Style, integer, made
+from property import operations
+from property.operations import OPERATIONS, integer, made
+from property.programs import Style
 
 
 def _axis(p, value):
@@ -42,6 +44,13 @@ def halved(p, x, value):
     moved = p.rng.choice(["{}", "{}.T", "xp.flip({})", "xp.stack([{0}, -{0}])"])
     other = p.input(value.shape, "float16")
     return made(moved.format("xp.maximum(within({0}, -99, 99).astype('float16'), {1})"), x, other)
+
+
+def rounded(p, x, value):
+    """bfloat16 has whole numbers only up to 256, so many of these are rounded, and some are ties."""
+    if p.smooth or not x.exact:
+        return None
+    return made(f"({{}}.astype('float32') * {p.rng.choice([1, 87, 259])}).astype('bfloat16').astype('float32')", x)
 
 
 def column_totals(p, x, value):
@@ -86,7 +95,7 @@ def rows_written(p, x, value):
     rows = p.declare(p.data.integers(-len(value), len(value), len(value)))
     update = p.rng.choice(["{0}[{1}] * {2}", "{0}[::-1] + {2}", "xp.broadcast_to({2}, {0}.shape) * 2"])
     other = p.partner(value.shape, value.dtype.name)
-    return made(f"{p.rng.choice(['put', 'add_at'])}({{0}}, {{1}}, ({update}).astype({{0}}.dtype))", x, rows, other)
+    return made(f"{p.rng.choice(['put', 'add_at'])}({{0}}, {{1}}, like({update}, {{0}}))", x, rows, other)
 
 
 def compressed(p, x, value):
@@ -97,16 +106,29 @@ def compressed(p, x, value):
 
 
 def with_sizes_from_the_device(style):
-    """Which vmap cannot batch."""
     return style._replace(operations=[*style.operations, masked, compressed, compressed])
 
 
-EVERYTHING = Style([*OPERATIONS, repeated, repeated, diagonal, pooled, halved, column_totals, pairs], nesting=6)
+def with_ragged_lanes(style):
+    """Under vmap, a mask gives each lane its own size."""
+    return style._replace(operations=[*style.operations, *[masked, compressed] * 4])
+
+
+EVERYTHING = Style(
+    [*OPERATIONS, repeated, repeated, diagonal, pooled, halved, rounded, column_totals, pairs], nesting=6
+)
 # Reductions and writes that meet on the same few arrays, which is where the planner has most choices.
 MATRICES = Style(
-    [programs.reduction, programs.binary] * 3
-    + [programs.unary, programs.normalise, programs.logarithm, programs.view, programs.product, programs.ordered]
-    + [programs.join, programs.write, rows_written, column_totals, column_totals, pairs],
+    [operations.reduction, operations.binary] * 3
+    + [
+        operations.unary,
+        operations.normalise,
+        operations.logarithm,
+        operations.view,
+        operations.product,
+        operations.ordered,
+    ]
+    + [operations.join, operations.write, rows_written, column_totals, column_totals, pairs],
     ranks=(2, 2, 2, 3, 3, 4),
     sizes=(1, 2, 3, 4, 5, 9, 13, 16, 21, 33, 40, 70, 130, 301, 1031),
 )
