@@ -79,7 +79,7 @@ def hold(lock, started):
 
 def fork_during(job, *arguments):
     started.clear()
-    (thread := threading.Thread(target=job, args=arguments)).start()
+    (thread := threading.Thread(target=job, args=arguments, daemon=True)).start()
     started.wait()
     (child := multiprocessing.get_context("fork").Process(target=inherited, daemon=True)).start()
     child.join(60)

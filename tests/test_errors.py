@@ -115,6 +115,23 @@ def test_when_called(device, name):
         assert_names(caught, words)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: x + y,
+        lambda: T.log(1 + T.exp(x * y)),
+        lambda: x[x.shape[0] + 1],
+        lambda: T.grad((x * x * y).sum(), x),
+        lambda: scan(lambda v, h: h + v * y, x, x)[0],
+    ],
+    ids=["plain", "rewritten", "index", "gradient", "step"],
+)
+def test_a_call_names_the_line_that_built_the_expression(cpu, build):
+    f = function([x, y], build(), on_unused_input="ignore")
+    with pytest.raises((ValueError, IndexError), match=rf"test_errors\.py:{build.__code__.co_firstlineno}\b"):
+        f(three, two)
+
+
 def test_sizes_are_checked_at_every_call(device):
     f = function([x, y], x + y)
     assert [f(v, v).tolist() for v in (two, three)] == [[2, 4], [2, 4, 6]]

@@ -4,15 +4,18 @@ import itertools
 import os
 import signal
 import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import torch
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lazyt
 import lazyt.tensor as T
+from lazyt.cpu_gen import callbacks, steps, threads
 from lazyt.triton_gen.run import Run
 
 FOR_EVER = 10**12
@@ -49,6 +52,7 @@ def odd_arrays():
         data.astype(">f8"),
         data.astype(">f8")[::-1, ::2],
         data[::-1, ::-1],
+        data[:1][::-1],  # which NumPy calls contiguous
         as_strided(data, (30, 40), (8, 8)),
         as_strided(data, (30, 40), (324, 4))[::2, ::2],
         np.broadcast_to(data[0], (30, 40)),
@@ -89,6 +93,15 @@ def test_more_than_2_to_the_31_elements(cpu):
     assert [int(part) for part in got] == [10, 2**31 + 67, 9, 9, 9]
     result = (x + 1).eval({x: data})
     assert result[-4:].tolist() == [1, 10, 1, 1] and result.min() == 1
+
+
+def test_offsets_past_2_to_the_31(device):
+    """Kernels that read a few elements, so that the interpreter can run them too."""
+    data = np.zeros((2**16 + 1, 2**15), "int8")
+    data[-1, 5] = 9
+    x, i = T.bmatrix("x"), T.ivector("i")
+    got = lazyt.function([x, i], [x[i, 5], x[:: 2**12, 5], x[-1, :40].max()])(data, [0, 2**16])
+    assert [part.tolist() for part in got] == [[0, 9], [0] * 16 + [9], 9]
 
 
 @pytest.mark.parametrize("huge", [2**15, 2**32])
@@ -155,6 +168,32 @@ def test_ctrl_c_stops_a_loop(device, kind):
     w.set_value(np.ones(shape))
     f(100)
     assert_array_equal(w.get_value(), want)
+
+
+def test_the_next_poll_is_due_within_a_second(cpu, monkeypatch):
+    """It reads the deadline that the loop has set itself, so a slow machine cannot fail it."""
+    words, caller = [], callbacks.caller
+    monkeypatch.setattr(callbacks, "caller", lambda answer: words.append(caller(answer)) or words[-1])
+    n = T.lscalar("n")
+    lazyt.scan(T.cos, outputs_info=np.float64(1), n_steps=n)[0][-1].eval({n: 10**6})
+    assert 0 < words[-1][callbacks._NEXT_POLL] < time.clock_gettime_ns(time.CLOCK_MONOTONIC) + 10**9 // 2
+
+
+@pytest.mark.skipif(min(threads.CORES, torch.get_num_threads()) < 2, reason="needs two threads")
+def test_ctrl_c_stops_other_threads_once_the_caller_has_done_its_share(cpu, monkeypatch):
+    def with_an_idle_caller(tiles, with_a_vigil=steps._with_a_vigil):
+        f = tiles.module.function(f"{tiles.name}.others", [x.dtype for x in tiles.parameters])
+        *_, worker, _ = f.parameters
+        with f.when(f.less(0, worker)):
+            f.call(tiles.name, f.parameters)
+        return with_a_vigil(f)
+
+    monkeypatch.setattr(steps, "_with_a_vigil", with_an_idle_caller)
+    n, x = T.lscalar("n"), T.dvector("x")
+    f = lazyt.function([n, x], lazyt.scan(lambda h: T.cos(T.sin(h)), outputs_info=x, n_steps=n)[0][-1])
+    f(100, np.ones(4096))
+    with pytest.raises(KeyboardInterrupt), signalled_soon():
+        f(FOR_EVER, np.ones(4096))
 
 
 def test_a_signal_handler_can_read_variables_but_not_repeat_the_call(cpu):

@@ -1,6 +1,8 @@
 """`lazyt.save` and `lazyt.load`."""
 
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +48,12 @@ def test_every_dtype_moves_between_devices(device, tmp_path, monkeypatch):
         assert_array_equal(arrays[str(k)], value, strict=True)
 
 
+def test_a_file_states_its_version(cpu, tmp_path):
+    lazyt.save(tmp_path / "saved", lazyt.shared(1))
+    with safetensors.safe_open(tmp_path / "saved", "np") as file:
+        assert file.metadata() == {"lazyt_format": "1"}
+
+
 def test_version_1(cpu):
     w, streams = lazyt.shared(np.zeros((2, 2), "float32"), "w"), RandomStreams()
     draw = streams.uniform((3,))
@@ -88,6 +96,45 @@ def test_a_failed_save_keeps_the_old_file(cpu, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         lazyt.save(tmp_path / "saved", lazyt.shared(2, "w"))
     assert lazyt.load(tmp_path / "saved") == {"w": 1} and os.listdir(tmp_path) == ["saved"]
+
+
+def test_ctrl_c_during_a_load_waits_for_every_variable(cpu, tmp_path, monkeypatch):
+    lazyt.save(tmp_path / "saved", [lazyt.shared(1), lazyt.shared(1)])
+    variables, set_value = [lazyt.shared(0), lazyt.shared(0)], lazyt.SharedVariable.set_value
+    monkeypatch.setattr(
+        lazyt.SharedVariable, "set_value", lambda *a: (set_value(*a), signal.raise_signal(signal.SIGINT))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        lazyt.load(tmp_path / "saved", variables)
+    assert [x.get_value() for x in variables] == [1, 1]
+
+
+@pytest.mark.parametrize(("move", "method"), [(lazyt.save, "get_value"), (lazyt.load, "set_value")])
+def test_no_other_thread_gets_a_turn_between_two_variables(cpu, tmp_path, monkeypatch, move, method):
+    variables, original, got_in = [lazyt.shared(0), lazyt.shared(0)], getattr(lazyt.SharedVariable, method), []
+    lazyt.save(tmp_path / "saved", variables)
+
+    def intrude(lock):
+        got_in.append(lock.acquire(blocking=False))
+        if got_in[-1]:
+            lock.release()
+
+    def after_an_intruder(x, *arguments):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(intrude, x.turn.lock).result()
+        return original(x, *arguments)
+
+    monkeypatch.setattr(lazyt.SharedVariable, method, after_an_intruder)
+    move(tmp_path / "saved", variables)
+    assert got_in == [False, False]
+
+
+def test_loaded_arrays_do_not_follow_the_file(cpu, tmp_path):
+    lazyt.save(path := tmp_path / "saved", lazyt.shared(np.ones(3), "w"))
+    arrays = lazyt.load(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert arrays["w"].tolist() == [1, 1, 1]
 
 
 def test_a_file_keeps_its_permissions(tmp_path):
