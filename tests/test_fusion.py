@@ -278,3 +278,13 @@ def test_a_gather_does_not_repeat_the_reduction_that_it_reads():
     assert_allclose(f(data, picks), np.take_along_axis(data - data.max(1, keepdims=True), picks, 1))
     source = f.explain(data, picks, target="sm_90").kernels[-1].source
     assert not any("tl.reduce" in line and line.startswith(" " * 8) for line in source.splitlines())
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_sorting_integers_of_any_range(cpu, dtype):
+    x, (low, high) = T.vector(dtype=dtype), (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    f = lazyt.function([x], [T.argsort(x), T.sort(x)])
+    for count in (5000, 70_000):
+        for ends in [(low, high), (low, low + 99), (high - 255, high), (max(low, -300), min(high, 4000))]:
+            data = np.random.default_rng(0).integers(*ends, count, dtype, endpoint=True)
+            assert all(map(np.array_equal, f(data), [data.argsort(kind="stable"), np.sort(data)]))

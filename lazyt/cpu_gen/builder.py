@@ -222,6 +222,10 @@ class Function:
             name = f"llvm.masked.{kind}.{suffix(value.dtype, value.lanes)}.{suffix('ptr', pointer.lanes)}"
             self.call(name, [value, pointer, constant(alignment, "int32"), mask])
 
+    def prefetch(self, pointer: Register) -> None:
+        is_write, locality, is_data = (constant(number, "int32") for number in (0, 3, 1))
+        self.call("llvm.prefetch.p0", [pointer, is_write, locality, is_data])
+
     def copy(self, destination: Register, source: Register, nbytes: Integer) -> None:
         self.call("llvm.memcpy.p0.p0.i64", [destination, source, register(nbytes), constant(False, "bool")])
 

@@ -88,7 +88,7 @@ class _Matmul:
         unpacked, is_transposed = f.select(is_contiguous, 0, wide), f.equal(row_stride, 1)
         shape = [self.count, f.select(is_transposed, unpacked, 0)]
         copy_transposed(f, self.dtype, self.panel, self.width, b, column_stride, shape)
-        with f.loop(0, f.select(is_transposed, 0, unpacked)) as j, f.loop(0, self.count) as k:
+        with f.loop(0, self.count) as k, f.loop(0, f.select(is_transposed, 0, unpacked)) as j:
             element = f.load(self._at(b, k, j, row_stride, column_stride), self.dtype)
             f.store(element, self._at(self.panel, k, j, self.width, 1))
 
@@ -100,6 +100,13 @@ class _Matmul:
         zero = f.widened(constant(0, dtype), lanes)
         sums = [[f.variable(zero) for _ in range(self.vectors)] for _ in range(size)]
         rows = [row if 2 * row < size else f.minimum(f.subtract(used, 1), row) for row in range(size)]
+        places = [
+            (slot, self._at(out, row, v * lanes, self.columns, 1), self.masks[v])
+            for row, slots in zip(rows, sums)
+            for v, slot in enumerate(slots)
+        ]
+        for _, place, _ in places:
+            f.prefetch(place)
         with f.loop(0, self.count) as k:
             line = [
                 f.load(self._at(self.panel, k, v * lanes, self.width, 1), dtype, lanes) for v in range(self.vectors)
@@ -108,11 +115,6 @@ class _Matmul:
                 factor = f.widened(f.load(self._at(a, row, k, row_stride, step), dtype), lanes)
                 for slot, vector in zip(slots, line):
                     f.store(operation(f, "multiply_add", dtype, [factor, vector, f.load(slot, dtype, lanes)]), slot)
-        places = [
-            (slot, self._at(out, row, v * lanes, self.columns, 1), self.masks[v])
-            for row, slots in zip(rows, sums)
-            for v, slot in enumerate(slots)
-        ]
         with f.when(f.binary("xor", self.is_first, constant(True, "bool"))):
             for slot, place, mask in places:
                 f.store(f.binary("fadd", f.load(slot, dtype, lanes), f.load(place, dtype, lanes, mask)), slot)

@@ -124,7 +124,7 @@ class Expander:
                 found[axis] = trusted
                 continue
             value = yield element(position, indices[:rank], guards)
-            found[axis] = value.as_index()
+            found[axis] = _as_sum(value)
             in_range.append((value >= 0) & (value < index_value(self.shapes[x][axis])))
         return element(x, [found[axis] for axis in range(x.ndim)], in_range)
 
@@ -202,6 +202,13 @@ def _reduced(combine: str, axes: Sequence[Axis], value: Value) -> Value:
     for axis in reversed(axes):
         value = kernel.reduce(combine, axis, value)
     return value
+
+
+def _as_sum(position: Value) -> Index:
+    """A window that starts at a computed place is then seen to be contiguous."""
+    if position.op == "add" and position.operands[1].op == "index":
+        return total(term.as_index() for term in position.operands)
+    return position.as_index()
 
 
 def as_int64(index: Value) -> Value:

@@ -49,7 +49,8 @@ def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | 
     second = prim.Reduction(combine, axes[: split + 1], accumulator)
     if (partial := _online_softmax(node, first)) is not None:
         return prim.reduce(partial, second, node.dtype)
-    if axes == (x.ndim - 1,) and (run_to_search := _run_with_the_extreme(node, first)) is not None:
+    is_one_long_axis = axes == (x.ndim - 1,) and hints.knows(shape[-1])
+    if is_one_long_axis and (run_to_search := _run_with_the_extreme(node, first)) is not None:
         return prim.reduce(run_to_search, second, node.dtype)
     # Tiny axes go first, so that the long ones are contiguous in the partial results.
     order = [*range(axes[-1] + 1)]
@@ -112,8 +113,8 @@ def _run_with_the_extreme(node: Variable, first: prim.Reduction) -> Variable | N
     tops = prim.reduce(top.operands[0], top.attr._replace(chunk=first.chunk), top.dtype)
     numbers = prim.along(prim.iota(prim.size(tops, axis)), axis, node.ndim)
     run = prim.reduce(apply("where", (tops == top) | (tops != tops), numbers, _NOWHERE), node.attr, node.dtype)
-    places = run * first.chunk + prim.along(prim.iota(prim.fixed_size(first.chunk)), axis, node.ndim)
-    places = apply("minimum", places, prim.size(terms, axis) - 1)
+    start = apply("minimum", run * first.chunk, prim.size(terms, axis) - first.chunk)  # the last run may be short
+    places = start + prim.along(prim.iota(prim.fixed_size(first.chunk)), axis, node.ndim)
     return prim.gather(terms, range(node.ndim), along_last_axis(terms, places))
 
 

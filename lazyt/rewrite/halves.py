@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from lazyt.core import loop
 from lazyt.core import primitives as prim
 from lazyt.core.dtypes import HALVES, Strength, computed_in
 from lazyt.core.expr import Op, TensorType, Variable, is_operation, walk
@@ -18,7 +19,19 @@ def _narrowed(node: Variable, dtype: str) -> Variable:
         return node.operands[0]
     if node.op is Op.CONCAT and node.dtype != dtype and all(is_operation(x, "cast") for x in node.operands):
         return prim.concat([_narrowed(x, dtype) for x in node.operands], node.attr)
+    if node.dtype != dtype and _is_history(node):
+        if node.op is Op.RESULT:
+            row = prim.cast(loop.stacked_value(node), dtype)  # type: ignore[arg-type]
+            return loop.results(loop.with_outputs(node.operands[0], [row])).histories[0]
+        return Variable(node.op, [_narrowed(node.operands[0], dtype)], node.attr, TensorType(dtype, node.broadcastable))
     return prim.cast(node, dtype)
+
+
+def _is_history(node: Variable, depth: int = 3) -> bool:
+    """Or a view of one. Its step can round each row as it stores it."""
+    if depth and node.op in (Op.DIMSHUFFLE, Op.PATTERN) and len(node.operands) == 1:
+        return _is_history(node.operands[0], depth - 1)
+    return loop.stacked_value(node) is not None
 
 
 def _wide_type(node: Variable) -> TensorType:

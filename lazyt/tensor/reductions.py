@@ -151,8 +151,13 @@ def _first_extreme(x: Any, combine: str, axis: Axes, keepdims: bool) -> Variable
     for k in sorted(as_axes(axis, x)):
         places = prim.along(prim.iota(prim.size(x, k)), k, x.ndim)
         flat = flat * prim.size(x, k) + places if flat.ndim else places
-    is_extreme = ew.equal(x, _reduce(x, combine, axis, True)) | ew.isnan(x)
-    return _reduce(ew.cast(ew.where(is_extreme, flat, np.iinfo("int64").max), "int64"), "min", axis, keepdims)
+    nowhere = np.iinfo("int64").max
+    if x.dtype == "bool":  # the extreme is known, so the search can end at the first that it meets
+        is_extreme = x if combine == "max" else ~x
+    else:
+        is_extreme = ew.equal(x, _reduce(x, combine, axis, True)) | ew.isnan(x)
+    first = _reduce(ew.cast(ew.where(is_extreme, flat, nowhere), "int64"), "min", axis, keepdims)
+    return ew.where(ew.equal(first, nowhere), 0, first) if x.dtype == "bool" else first
 
 
 def argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:

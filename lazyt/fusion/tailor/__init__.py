@@ -13,6 +13,7 @@ from lazyt.fusion.tailor.factorise import inlined
 from lazyt.fusion.tailor.motion import with_work_moved_out
 from lazyt.fusion.tailor.parallel_time import REMARK, in_parallel_blocks
 from lazyt.fusion.tailor.rows import running_along_rows, sorted_inline
+from lazyt.fusion.tailor.sinking import with_sequences_made_inside
 from lazyt.rewrite.loops import read_in_full
 from lazyt.scan_module.checkpoints import Checkpointed
 
@@ -46,13 +47,20 @@ def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target
     if any(new is not old for new, old in zip(body.computed, node.attr.computed)):
         node = Variable(Op.LOOP, node.operands, body, node.type, node.name, node.origin)
         shapes.infer([node])
-    if communicates([node]):  # the forms below depend on sizes, which differ between ranks
-        steps_taken, finals, stacked = loop.results(node)
-        return [steps_taken, *finals, *stacked]
-    histories = [row for k, row in enumerate(body.outputs, 1 + len(body.carries)) if k in kept]
-    with AscribedTo(derived(node.origin, remark=REMARK)):
-        made = running_along_rows(node, shapes) or in_parallel_blocks(node, histories, shapes, target)
-    with AscribedTo(node.origin):
-        made = made or with_work_moved_out(node, histories, shapes, target)
-    steps_taken, finals, stacked = made or loop.results(node)
+    # The other forms depend on sizes, which differ between ranks.
+    steps_taken, finals, stacked = (
+        loop.results(node) if communicates([node]) else _best_form(node, kept, shapes, target)
+    )
     return [steps_taken, *finals, *stacked]
+
+
+def _best_form(node: Variable, kept: set[int], shapes: Shapes, target: Target) -> loop.Results:
+    """The histories at the positions `kept` are read in full."""
+    with AscribedTo(node.origin):
+        if made := running_along_rows(node, shapes):
+            return made
+        shapes.infer([node := with_sequences_made_inside(node, shapes)])
+        histories = [row for k, row in enumerate(node.attr.outputs, 1 + len(node.attr.carries)) if k in kept]
+        with AscribedTo(derived(node.origin, remark=REMARK)):
+            made = in_parallel_blocks(node, histories, shapes, target)
+        return made or with_work_moved_out(node, histories, shapes, target) or loop.results(node)
