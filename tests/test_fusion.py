@@ -288,3 +288,37 @@ def test_sorting_integers_of_any_range(cpu, dtype):
         for ends in [(low, high), (low, low + 99), (high - 255, high), (max(low, -300), min(high, 4000))]:
             data = np.random.default_rng(0).integers(*ends, count, dtype, endpoint=True)
             assert all(map(np.array_equal, f(data), [data.argsort(kind="stable"), np.sort(data)]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64", "float16"])
+def test_running_totals_along_rows_are_one_kernel(device, dtype):
+    def outputs(xp, x):
+        repeated = xp.broadcast_to(x[:, 0, None], x.shape)
+        return [x.cumsum(-1), (x % 2 * 2 - 1).cumprod(-1), repeated.cumsum(-1)[:, ::-1] + 1, x[-1].cumsum()]
+
+    x = T.matrix(dtype=dtype)
+    f, one = lazyt.function([x], outputs(T, x)), lazyt.function([x], (x * x).cumsum(1))
+    for shape in [(1, 300), (131, 3), (300, 1), (37, 129), (2, 9001)]:
+        data = np.random.default_rng(0).integers(0, 4, shape).astype(dtype)
+        exact = outputs(np, data.astype("float32") if dtype == "float16" else data)
+        assert all(np.array_equal(got, want.astype(got.dtype)) for got, want in zip(f(data), exact))
+        assert one.explain(data).launches == 1
+
+
+@on_cpu
+def test_a_running_sum_has_the_bits_of_numpy_s():
+    x, data = T.fmatrix("x"), normal(5, 1003)
+    assert np.array_equal(x.cumsum(1).eval({x: data}), data.cumsum(1))
+
+
+def test_a_cheap_sequence_is_made_in_the_step(device):
+    def rows(x, w):
+        return (2 * x * w + x)[::-1][1:]
+
+    def step(row, h):
+        return h / (1 + h * h) + row
+
+    x, w, data = T.dmatrix("x"), T.dvector("w"), normal(40, 1700, dtype="float64")
+    f = lazyt.function([x, w], lazyt.foldl(step, rows(x, w), w)[0])
+    assert_allclose(f(data, data[0]), functools.reduce(lambda h, row: step(row, h), rows(data, data[0]), data[0]))
+    assert f.explain(data, data[0], target="sm_90").launches == 1

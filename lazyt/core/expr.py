@@ -43,6 +43,7 @@ class Op(Enum):
     GATHER = auto()
     SCATTER = auto()
     REDUCE = auto()
+    RUNNING = auto()
     MATMUL = auto()
     LIBRARY = auto()
     CUSTOM = auto()
@@ -275,6 +276,8 @@ def operation(node: Variable) -> str:
         return node.attr.combine
     if node.op is Op.LIBRARY:
         return node.attr.name
+    if node.op is Op.RUNNING:
+        return "cumsum" if node.attr == "add" else "cumprod"
     return "scan output" if node.op is Op.RESULT else node.op.name.lower()
 
 

@@ -10,8 +10,6 @@ from lazyt.core.expr import Op, TensorType, Variable
 from lazyt.core.scalar_ops import apply
 
 SORTS = ("sort", "argsort")
-RUNNING = {"add": ("cumsum", 0), "multiply": ("cumprod", 1)}  # the routine for each step, and what it starts from
-ON_ROWS = (*SORTS, "cumsum", "cumprod")
 # The sum of a convolution's outputs times some weights is linear in the images, in the filters and in those weights.
 # Each routine gives its derivative for one of the three from the other two, so they are closed under differentiation.
 IMAGES, FILTERS, OUTPUTS = CONVOLUTIONS = ("conv_images", "conv_filters", "conv")
@@ -47,7 +45,7 @@ def other_convolutions(name: str) -> list[str]:
 
 def _part_shapes(name: str, arrays: Sequence[Variable]) -> list[list[Variable]]:
     """Of each result, without the leading axes."""
-    if name in ON_ROWS:
+    if name in SORTS:
         return [prim.sizes(arrays[0])[-1:]]
     m, n = prim.sizes(arrays[-1])[-2:]
     k = apply("minimum", m, n)
@@ -73,7 +71,7 @@ def call(name: str, *arrays: Variable) -> list[Variable]:
     shapes = _part_shapes(name, arrays)
     core = shapes[0] if len(shapes) == 1 else [functools.reduce(operator.add, map(_count, shapes))]
     node = prim.library(
-        name, arrays, 1 if name in ON_ROWS else 2, core, "int64" if name == "argsort" else arrays[0].dtype
+        name, arrays, 1 if name in SORTS else 2, core, "int64" if name == "argsort" else arrays[0].dtype
     )
     return parts(node, node)
 

@@ -301,6 +301,11 @@ def reduce(x: Variable, reduction: Reduction, dtype: str, strength: Strength = S
     return Variable(Op.REDUCE, (x,), reduction, TensorType(dtype, pattern, strength))
 
 
+def running(x: Variable, combine: str, dtype: str) -> Variable:
+    """Totals by add or multiply along the last axis, then rounded to `dtype`. The planner makes them of loops."""
+    return Variable(Op.RUNNING, (x,), combine, TensorType(dtype, x.broadcastable))
+
+
 def matmul(a: Variable, b: Variable, strength: Strength = Strength.STRONG) -> Variable:
     """Operands have one dtype and one rank, at least 2. Leading axes are batch axes, and broadcast."""
     pattern = [*joint_pattern([a, b])[:-2], a.broadcastable[-2], b.broadcastable[-1]]

@@ -122,6 +122,23 @@ def across_lanes(f: Function, combine: str, x: Register) -> Register:
     return x
 
 
+def along_lanes(f: Function, combine: str, start: Register, x: Register) -> Register:
+    """Running totals from `start`. Floats are taken one by one, so that a sum of positive terms never falls."""
+    lanes = range(x.lanes)
+    if x.dtype in FLOATS:
+        total, totals = start, x
+        for k in lanes:
+            total = operation(f, combine, x.dtype, [total, f.shuffle(x, [k])])
+            totals = f.emit(f"insertelement {totals}, {total}, i64 {k}", x.dtype, x.lanes)
+        return totals
+    nothing = f.widened(constant(int(combine == "multiply"), x.dtype), x.lanes)
+    for gap in (1 << power for power in range(x.lanes.bit_length() - 1)):
+        x = operation(
+            f, combine, x.dtype, [x, f.shuffle(x, [k - gap if k >= gap else x.lanes for k in lanes], nothing)]
+        )
+    return operation(f, combine, x.dtype, [start, x])
+
+
 def polynomial(f: Function, index: Index, lookup: Callable[[Atom], Register]) -> Register:
     result = None
     for monomial, coefficient in index.ordered_terms():

@@ -8,7 +8,7 @@ from lazyt.core.dtypes import FLOATS
 from lazyt.cpu_gen import maths
 from lazyt.cpu_gen.builder import Module, Register, constant, lane_numbers
 from lazyt.cpu_gen.edges import edge_conditions
-from lazyt.cpu_gen.operations import across_lanes, any_lane, cast, operation, polynomial
+from lazyt.cpu_gen.operations import across_lanes, along_lanes, any_lane, cast, operation, polynomial
 from lazyt.cpu_gen.searches import ends_when_found, search_in
 from lazyt.cpu_gen.squares import Turned, copy_transposed, with_turned_loads
 from lazyt.cpu_gen.vectorise import Vectoriser, body_cost, cost_of, short_stride
@@ -68,6 +68,7 @@ class KernelFunction:
         self.lanes = 1
         self.tail: Register | None = None
         self.tail_lanes: int | None = None  # how many they are, if that is known
+        self.so_far: dict[Value, tuple[Register, int]] = {}  # where running totals are, and their lanes
         self.exits: dict[Pass, str] = {}  # of the loops that end at what they search for
         self.settled: dict[Value, bool] = {}  # conditions that are the same all through this part of a loop
         self._statements(statements)
@@ -100,9 +101,21 @@ class KernelFunction:
             return self._index(value.attr)
         if value.op == "load":
             return self._load(value.attr[0], value.attr[1], self.known[value.operands[0]] if value.operands else None)
+        if value.op == "running":
+            return self._running(value)
         if value.op in maths.INLINE:
             return maths.call(self.f, value.op, self.known[value.operands[0]], self.inlines_maths)
         return operation(self.f, value.op, value.dtype, [self.known[operand] for operand in value.operands])
+
+    def _running(self, value: Value) -> Register:
+        f, (combine, axis), (slot, lanes) = self.f, value.attr, self.so_far[value]
+        before, terms = f.load(slot, value.dtype, lanes), self.known[value.operands[0]]
+        if axis is self.axis:
+            totals = along_lanes(f, combine, before, f.widened(terms, self.lanes))
+            f.store(f.shuffle(totals, [self.lanes - 1]), slot)
+        else:
+            f.store(totals := operation(f, combine, value.dtype, [before, terms]), slot)
+        return totals
 
     def _address(self, buffer: Buffer, offset: Index, lanes: int) -> tuple[Register, bool]:
         """A pointer to consecutive lanes, or else one for each lane; and whether consecutive lanes run backwards."""
@@ -173,19 +186,7 @@ class KernelFunction:
         if is_vector:
             self.axis, self.lanes = axis, self.vector_lanes[loop]
         step = self.lanes if is_vector else 1
-
-        def lanes_of(value: Value) -> int:
-            return self.lanes if self.axis in value.axes else 1
-
-        totals = {}
-        for reduction in loop.reductions:
-            start = self._value(neutral(reduction.attr[0], reduction.dtype))
-            lanes = self.lanes if is_vector else lanes_of(reduction)
-            totals[reduction] = f.variable(f.widened(start, lanes)), lanes
-        for value in loop.kept:
-            row = self.hints.rounded(axis.bound, LONGEST_KEPT_ROW, 4) + step
-            self.rows[value] = f.allocate(stored_as(value.dtype), count=row * lanes_of(value) // step), lanes_of(value)
-
+        totals = self._open(loop, is_vector)
         first, end = self._range(axis, step)
         extent = axis.extent.number_given(self.pinned)
         has_tail = is_vector and (extent is None or extent % step)
@@ -211,6 +212,22 @@ class KernelFunction:
             self.known[reduction] = across_lanes(f, reduction.attr[0], result) if is_vector else result
         if is_vector:
             self.axis, self.lanes = None, 1
+
+    def _open(self, loop: Pass, is_vector: bool) -> dict[Value, tuple[Register, int]]:
+        """Make room for what outlasts a step. Gives where each reduction's total is, and its lanes."""
+        f, step = self.f, self.lanes if is_vector else 1
+
+        def lanes_of(value: Value) -> int:
+            return self.lanes if self.axis in value.axes else 1
+
+        def started(total: Value, lanes: int) -> tuple[Register, int]:
+            return f.variable(f.widened(self._value(neutral(total.attr[0], total.dtype)), lanes)), lanes
+
+        for value in loop.kept:
+            row = self.hints.rounded(loop.axis.bound, LONGEST_KEPT_ROW, 4) + step
+            self.rows[value] = f.allocate(stored_as(value.dtype), count=row * lanes_of(value) // step), lanes_of(value)
+        self.so_far |= {value: started(value, 1 if is_vector else lanes_of(value)) for value in loop.running}
+        return {value: started(value, self.lanes if is_vector else lanes_of(value)) for value in loop.reductions}
 
     def _fill(self, turned: Turned) -> None:
         f, dtype = self.f, stored_as(turned.tile.dtype)

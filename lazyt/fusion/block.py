@@ -194,7 +194,8 @@ class Block:
         serial: dict[Axis, Axis] = {}
         for own in root.axes:
             if own is not None and own not in parallel:
-                serial[own] = expander.serial_axis(own.extent, serial.values())
+                is_running = root.node.op is Op.RUNNING
+                serial[own] = Axis(own.extent) if is_running else expander.serial_axis(own.extent, serial.values())
         return [ZERO if own is None else (parallel | serial)[own].index for own in root.axes], tuple(serial.values())
 
     def _index_check(self, node: Variable, index: Value, serial: tuple[Axis, ...]) -> list[Store]:
@@ -244,7 +245,7 @@ class Block:
         return Block(self.program, target, shapes, views, (), copied, written).steps
 
 
-_NAMED_OPS = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.GATHER, Op.CONCAT, Op.PLACE, Op.IOTA, Op.MATMUL})
+_NAMED_OPS = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.RUNNING, Op.GATHER, Op.CONCAT, Op.PLACE, Op.IOTA, Op.MATMUL})
 
 
 def _operations(roots: Sequence[Root]) -> tuple[str, ...]:

@@ -90,6 +90,10 @@ class Expander:
                 return (yield from self._place(wanted))
             case Op.REDUCE:
                 return (yield from self._reduce(wanted))
+            case Op.RUNNING:
+                term, axis = (yield element(operands[0], indices, guards)), indices[-1].atom
+                assert isinstance(axis, Axis)
+                return semantics.elementwise("cast", node.dtype, kernel.running(node.attr, axis, term))
         return (yield element(operands[0], self.viewed(node, indices), guards))
 
     def viewed(self, node: Variable, indices: Sequence[Index]) -> Sequence[Index]:

@@ -44,7 +44,8 @@ class Grouping:
         for number, unit in enumerate(self.units):
             task = self.task_of[unit] = Task(number, roots.shapes.phase[_node(unit)])
             if isinstance(unit, Root):
-                task.members, task.grid = [unit], [{unit: axis} for axis in unit.axes if axis is not None]
+                parallel = unit.axes[:-1] if unit.node.op is Op.RUNNING else unit.axes
+                task.members, task.grid = [unit], [{unit: axis} for axis in parallel if axis is not None]
             else:
                 task.opaque = unit
             for source in [read.node for read in unit.reads] if isinstance(unit, Root) else roots.needs(unit):
@@ -106,6 +107,8 @@ class Grouping:
             first, second = second, first
             matches = [(b, a, [pair[::-1] for pair in pairs]) for a, b, pairs in matches]
         members = first.members + second.members
+        if any(root.node.op is Op.RUNNING for root in members):
+            return  # its elements can only be made in order
         if any(task.before >> first.number & 1 for task in second.needs):
             return  # something else has to run between the two
         if sum(len(root.fused) for root in members) > MOST_FUSED_NODES:

@@ -71,7 +71,7 @@ class Value(Atom):
 
     `op` is an elementwise operation from `lazyt.fusion.semantics`, or one of:
     const (attr: the number), index (attr: an Index), load (attr: buffer and offset; operands: a mask or none),
-    reduce (attr: the combining operation and the axis).
+    reduce (attr: the combining operation and the axis), running (the same, for the total up to each point).
     """
 
     def __init__(self, op: str, dtype: str, operands: tuple[Value, ...], attr: Any) -> None:
@@ -79,7 +79,9 @@ class Value(Atom):
         self.polynomial: Index | None = attr if op == "index" else attr[1] if op == "load" else None
         self.inputs = operands + values_in(self.polynomial) if self.polynomial else operands
         axes = NO_AXES.union(*(x.axes for x in operands), self.polynomial.axes if self.polynomial else ())
-        super().__init__((axes | attr[1].axes) - {attr[1]} if op == "reduce" else axes)
+        if op in ("reduce", "running"):
+            axes |= attr[1].axes
+        super().__init__(axes - {attr[1]} if op == "reduce" else axes)
 
     def __add__(self, other: Value | float) -> Value:
         return compute("add", self, other)
@@ -200,6 +202,11 @@ def load(buffer: Buffer, offset: Index, mask: Value = TRUE) -> Value:
 
 def reduce(combine: str, axis: Axis, value: Value) -> Value:
     return make("reduce", value.dtype, (value,), (combine, axis))
+
+
+def running(combine: str, axis: Axis, value: Value) -> Value:
+    """`axis` must be the innermost of one store, and not tiny."""
+    return make("running", value.dtype, (value,), (combine, axis))
 
 
 def neutral(combine: str, dtype: str) -> Value:

@@ -81,6 +81,9 @@ class _Links:
                 cut = [node.attr] if node.op is Op.CONCAT else node.attr if node.op is Op.SLICE else node.attr.axes
                 self.align(node, data, prim.other_axes(node, cut))
                 self.mix([node, *data], cut)
+            case Op.RUNNING:
+                self.align(node, data, every[:-1])
+                self.mix([node, *data], every[-1:])
             case Op.RESHAPE:
                 shared = next(
                     (k for k, (a, b) in enumerate(zip(shapes[node], shapes[data[0]])) if a != b),

@@ -28,6 +28,10 @@ class Pass:
     def passes(self) -> list[Pass]:
         return [statement for statement in self.body if isinstance(statement, Pass)]
 
+    @property
+    def running(self) -> list[Value]:
+        return [statement for statement in self.body if isinstance(statement, Value) and statement.op == "running"]
+
 
 Statement = Value | Store | Pass
 Pending = tuple[Store, tuple[Axis, ...]]  # a store, and the loops still to be opened for it

@@ -82,7 +82,7 @@ def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> tuple[Tiling 
     return dataclasses.replace(tiling, unrolls=hints.at_most(words, MOST_UNROLLED_WORDS)), reason
 
 
-_WORKING = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.MATMUL, Op.CONCAT, Op.PLACE, Op.SCATTER, Op.GATHER})
+_WORKING = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.RUNNING, Op.MATMUL, Op.CONCAT, Op.PLACE, Op.SCATTER, Op.GATHER})
 
 
 def _elements(node: Variable, shapes: Shapes) -> Index:

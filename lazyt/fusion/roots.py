@@ -309,9 +309,9 @@ class Roots:
         return node.ndim > 0 and not self.hints.at_most(self.shapes.count(node), CACHED)
 
     def _repeats(self, node: Variable) -> int | None:
-        """How many operand elements go into each element; None for a reduction too long to inline."""
+        """How many operand elements go into each element; None for totals too long to inline."""
         if node.op is not Op.REDUCE or node in self.stand_ins:
-            return 1
+            return None if node.op is Op.RUNNING else 1
         extent = product(self.shapes[node.operands[0]][axis] for axis in node.attr.axes)
         return (
             self.hints.rounded(extent, TINY)

@@ -35,9 +35,6 @@ def run(call: Call, *memory: Tensor | np.ndarray) -> None:
         _convolve(call.name, {call.name: out, **dict(zip(other_convolutions(call.name), arrays))}, sliding)
     elif call.name == "matmul":
         _half_product(out, *arrays)
-    elif call.name in ("cumsum", "cumprod"):
-        out, x = (array if array.is_signed() else array.view(torch.int64) for array in (out, *arrays))
-        getattr(torch, call.name)(x, -1, out=out)
     elif out.numel():
         out.copy_(_ROUTINES[call.name](*arrays, *call.options))
 

@@ -82,6 +82,7 @@ def is_work(node: Variable) -> bool:
 _WORK = {
     Op.ELEMENTWISE,
     Op.REDUCE,
+    Op.RUNNING,
     Op.GATHER,
     Op.CONCAT,
     Op.PLACE,

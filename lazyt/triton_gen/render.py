@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from lazyt.fusion.hints import Hints
 from lazyt.fusion.index import ZERO, Axis, Index, call
-from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral
+from lazyt.fusion.kernel import TRUE, Buffer, Kernel, Store, Value, neutral, reduce
 from lazyt.fusion.nest import Pass, Statement, nest, within
 from lazyt.fusion.schedule import Launch, read_buffers
 from lazyt.triton_gen.spelling import literal, spell
@@ -51,6 +51,7 @@ class KernelWriter:
         self._in_range: dict[Axis, str] = {}
         self._kept: dict[Value, str] = {}
         self._folded: dict[Store, str] = {}
+        self._so_far: dict[Value, str] = {}
         self._spread: Sequence[Axis] = ()
         self._needs_barrier: set[Buffer] = {load.attr[0] for load in kernel.loads}
 
@@ -115,7 +116,24 @@ class KernelWriter:
             return self.out.index(value.attr, wide=True)
         if value.op == "load":
             return self._load(value.attr[0], value.attr[1], value.axes, value.operands[0] if value.operands else TRUE)
+        if value.op == "running":
+            return self._running(value)
         return spell(value.op, value.dtype, [self.out.names[operand] for operand in value.operands])
+
+    def _running(self, value: Value) -> str:
+        out, (combine, axis), so_far = self.out, value.attr, self._so_far[value]
+        terms = out.names[value.operands[0]]
+        if axis not in self.tiling.blocks:
+            out.write(f"{so_far} = {spell(combine, value.dtype, [so_far, terms])}")
+            return so_far
+        terms = out.assign("v", f"tl.broadcast_to({terms}, {self.shape(value.axes)})")
+        along, routine = list(self.tiling.blocks).index(axis), "cumsum" if combine == "add" else "cumprod"
+        totals = out.assign("v", spell(combine, value.dtype, [so_far, f"tl.{routine}({terms}, {along})"]))
+        if not self.tiling.is_whole(axis):
+            is_last = f"{out.names[axis]} % {self.tiling.blocks[axis]} == {self.tiling.blocks[axis] - 1}"
+            last = self._reduced(reduce("add", axis, value), f"tl.where({is_last}, {totals}, 0)")
+            out.write(f"{so_far} = {last}")
+        return totals
 
     def mask(self, axes: Iterable[Axis], own: Value) -> str:
         masks = [self._in_range[axis] for axis in self.tiling.blocks if axis in axes]
@@ -163,15 +181,7 @@ class KernelWriter:
 
     def _pass(self, loop: Pass) -> None:
         out, axis, is_whole = self.out, loop.axis, self.tiling.is_whole(loop.axis)
-        totals, start = {}, None if is_whole else out.fresh("start")
-        for value in () if is_whole else loop.reductions:
-            totals[value] = out.assign(
-                "total", literal(neutral(value.attr[0], value.dtype), self.shape({axis, *value.axes}))
-            )
-        for store in within(loop.body):
-            if isinstance(store, Store) and store.folds and store.axes[0] is axis:
-                first = literal(neutral(store.folds, store.value.dtype), self.shape({*self.kernel.grid, *store.axes}))
-                self._folded[store] = out.assign("total", first)
+        start, totals = None if is_whole else out.fresh("start"), self._start_totals(loop, is_whole)
         head = f"for {start} in range(0, {out.index(axis.extent)}, {self.tiling.blocks.get(axis, 1)}):"
         outer_masks = dict(self._in_range)
         out.names = out.names.new_child({value: self._kept[value] for value in loop.recalled})
@@ -194,6 +204,18 @@ class KernelWriter:
             out.names[value] = out.assign("v", self._reduced(value, total)) if axis in self.tiling.blocks else total
         for store in [store for store in self._folded if store.axes[0] is axis]:
             self._store_folded(store)
+
+    def _start_totals(self, loop: Pass, is_whole: bool) -> dict[Value, str]:
+        """Gives those of the reductions, which a loop of one step needs none of."""
+
+        def started(combine: str, dtype: str, axes: Iterable[Axis]) -> str:
+            return self.out.assign("total", literal(neutral(combine, dtype), self.shape(axes)))
+
+        for store in within(loop.body):
+            if isinstance(store, Store) and store.folds and store.axes[0] is loop.axis:
+                self._folded[store] = started(store.folds, store.value.dtype, {*self.kernel.grid, *store.axes})
+        self._so_far |= {x: started(x.attr[0], x.dtype, x.axes - {loop.axis}) for x in loop.running}
+        return {} if is_whole else {x: started(x.attr[0], x.dtype, {loop.axis, *x.axes}) for x in loop.reductions}
 
     def _store_folded(self, store: Store) -> None:
         """The totals have stayed in registers, as one block covers each of their axes."""

@@ -57,7 +57,7 @@ def _loop_results(node: Variable, kept: set[int], shapes: Shapes, target: Target
 def _best_form(node: Variable, kept: set[int], shapes: Shapes, target: Target) -> loop.Results:
     """The histories at the positions `kept` are read in full."""
     with AscribedTo(node.origin):
-        if made := running_along_rows(node, shapes):
+        if kept and (made := running_along_rows(node, shapes, target)):
             return made
         shapes.infer([node := with_sequences_made_inside(node, shapes)])
         histories = [row for k, row in enumerate(node.attr.outputs, 1 + len(node.attr.carries)) if k in kept]

@@ -22,7 +22,7 @@ MOST_PER_KEPT = 4  # elements that it may stack for each one that it keeps anywa
 SHORTEST_CHUNK = 8  # steps
 COSTLY = 10  # additions
 DEEPEST_SUM = 12
-BATCHED = frozenset(Op) - {Op.LOOP, Op.RESULT, Op.IFELSE, Op.REQUIRE, Op.SIZE, Op.LIBRARY}
+BATCHED = frozenset(Op) - {Op.LOOP, Op.RESULT, Op.IFELSE, Op.REQUIRE, Op.SIZE, Op.LIBRARY, Op.RUNNING}
 
 
 def with_work_moved_out(

@@ -1,13 +1,16 @@
-"""Work along the last axis: short rows are sorted inline, and long running totals go to the library."""
+"""Work along the last axis: short rows are sorted inline, and running totals get a kernel of their own."""
 
 from lazyt.core import loop
 from lazyt.core import primitives as prim
 from lazyt.core.dtypes import FLOATS
-from lazyt.core.expr import Op, Variable
-from lazyt.core.library_calls import RUNNING, along_last_axis, call
+from lazyt.core.expr import Op, Variable, is_operation
+from lazyt.core.library_calls import along_last_axis
 from lazyt.fusion.hints import CACHED
+from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shapes
 
+NEUTRAL = {"add": 0, "multiply": 1}
+FEWEST_TOTALS = 256
 SHORT_ROW = 8
 MOST_COMPARISONS = 2**14  # that cost less than a library call
 
@@ -32,25 +35,40 @@ def sorted_inline(node: Variable, shapes: Shapes) -> Variable:
     return prim.with_pattern(result, node.broadcastable)
 
 
-def running_along_rows(node: Variable, shapes: Shapes) -> loop.Results | None:
+def running_along_rows(node: Variable, shapes: Shapes, target: Target) -> loop.Results | None:
     """A loop would step across the rows of such an array, and its history would have to be transposed back."""
-    body, columns = node.attr, node.operands[-1]
-    if len(body.carries) != 1 or len(body.items) != 1 or body.stop is not None or len(body.outputs) != 1:
+    body, columns, hints = node.attr, node.operands[-1], shapes.hints
+    if not _is_running_total(node) or not hints.surely_equal(shapes.loops[node].length, shapes[columns][0]):
         return None
-    (carry,), (new,) = body.carries, body.next_carries
-    if body.outputs[0] is not new or new.op is not Op.ELEMENTWISE:
+    order = (columns.ndim - 1, *range(columns.ndim - 1))
+    rows = columns.operands[0] if columns.op is Op.DIMSHUFFLE and columns.attr == order else columns
+    if rows.ndim != columns.ndim or (rows is columns and rows.ndim > 1):
         return None
-    if new.attr not in RUNNING or new.dtype not in (*FLOATS, "int64", "uint64"):
+    count, length = shapes.count(rows), shapes[rows][-1]
+    if hints.at_most(count, CACHED if shapes.parent else FEWEST_TOTALS - 1) or not hints.surely_at_most(1 - length, 0):
         return None
-    if any(a is not b for a, b in zip(new.operands, [carry, *body.items])) or carry.type != body.items[0].type.strong():
+    is_few_long_rows = hints.at_most(count - target.least_parallel * length, 0) and not hints.at_most(length, CACHED)
+    if target.resident_work and is_few_long_rows:  # which only a form that is parallel in time spreads over a GPU
         return None
-    if columns.op is not Op.DIMSHUFFLE or columns.attr != (columns.ndim - 1, *range(columns.ndim - 1)):
-        return None
-    routine, neutral = RUNNING[new.attr]
-    hints, rows = shapes.hints, columns.operands[0]
-    if prim.known_value(loop.outer_values(node)[carry]) != neutral or hints.at_most(shapes.count(rows), CACHED):
-        return None
-    if rows.ndim != columns.ndim or not hints.surely_equal(shapes.loops[node].length, shapes[columns][0]):
-        return None
-    history = prim.with_pattern(prim.dimshuffle(call(routine, rows)[0], columns.attr), [False, *carry.broadcastable])
-    return loop.Results(node.operands[0], [prim.gather(history, [0], [node.operands[0] - 1])], [history])
+
+    def history(row: Variable) -> Variable:
+        totals = prim.running(rows, body.next_carries[0].attr, row.dtype)
+        return prim.with_pattern(prim.dimshuffle(totals, order), [False, *row.broadcastable])
+
+    final = prim.gather(history(body.next_carries[0]), [0], [node.operands[0] - 1])
+    return loop.Results(node.operands[0], [final], list(map(history, body.outputs)))
+
+
+def _is_running_total(node: Variable) -> bool:
+    body = node.attr
+    if len(body.carries) != 1 or len(body.items) != 1 or body.stop is not None:
+        return False
+    (carry,), (item,), (new,) = body.carries, body.items, body.next_carries
+    if new.op is not Op.ELEMENTWISE or new.attr not in NEUTRAL or new.dtype not in (*FLOATS, "int64", "uint64"):
+        return False
+    return (
+        set(new.operands) == {carry, item}
+        and carry.type.strong() == item.type.strong()
+        and all((row.operands[0] if is_operation(row, "cast") else row) is new for row in body.outputs)
+        and prim.known_value(loop.outer_values(node)[carry]) == NEUTRAL[new.attr]
+    )
