@@ -14,6 +14,7 @@ from lazyt.fusion import buffers
 from lazyt.fusion.blocking import in_runs
 from lazyt.fusion.expand import Element, Expander, Expansion, as_int64, element
 from lazyt.fusion.groups import Grouping, Task
+from lazyt.fusion.histories import stored_by_tile
 from lazyt.fusion.index import ZERO, Axis, Index
 from lazyt.fusion.kernel import Buffer, Kernel, Store, Value, View, index_value, load
 from lazyt.fusion.loops import LoopPlan, launches
@@ -66,6 +67,8 @@ class Block:
         self.roots = Roots(shapes, target, outputs, list(self.written), views)
         for node, pieces in self.roots.assembled.items():
             self.written |= {x: self.view(node).moved(axis, start) for x, axis, start in pieces}
+        self.by_tile = stored_by_tile(self.roots.order, {*self.roots.outputs, *self.written}, shapes)
+        self.tile_strides: dict[Buffer, Index] = {}  # of those histories, whose views are of the first tile
         self.grouping = Grouping(self.roots)
         self.overwriting = set(self.roots.outputs[len(results) :])
         steps = self._ordered_steps()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lazyt.core import loop
@@ -43,6 +44,8 @@ class LoopPlan:
         self.results = [View.whole(Buffer(x.dtype, product(shape)), shape) for x, shape in shapes]
         for result in block.roots.order:
             if result.op is Op.RESULT and result.operands[0] is node and result.attr:
+                if result in block.by_tile and self.tiling:
+                    self.results[result.attr - 1] = self._by_tile(result, self.tiling)
                 block.views[result] = self.results[result.attr - 1]
         constants = [x for x in self.body.constants if x not in self.inside.on_host]
         self.views = {x: self._in_tile(x, block.strided(self.outer[x])) for x in constants}
@@ -63,7 +66,15 @@ class LoopPlan:
         steps = [*self.entering, whole, *self.leaving]
         return [*self.before, *([self._resident(steps, self.tiling)] if self.tiling else steps)]
 
+    def _by_tile(self, history: Variable, tiling: Tiling) -> View:
+        shape = (self.block.shapes[history][0], *self.inside[self.body.computed[history.attr - 1]])
+        buffer = Buffer(history.dtype, tiling.count * product(shape))
+        self.block.tile_strides[buffer] = product(shape)
+        return View.whole(buffer, shape)
+
     def _in_tile(self, x: Variable, view: View) -> View:
+        if view.buffer in self.block.tile_strides:
+            return replace(view, offset=view.offset + self.tile.index * self.block.tile_strides[view.buffer])
         if (tiling := self.tiling) is None or x not in tiling.axes:
             return view
         return view.moved(tiling.axes[x], call("min", self.tile.index * tiling.size, tiling.lanes - tiling.size))
@@ -113,8 +124,7 @@ class LoopPlan:
         private = dict.fromkeys(
             b for s in schedule.all_steps(steps) for b in schedule.own_buffers(s) if b not in shared
         )
-        tiles = (tiling.lanes + tiling.size - 1) // tiling.size
-        return Resident(self.tile, tiles, steps, [view.buffer for view in self.results], list(private))
+        return Resident(self.tile, tiling.count, steps, [view.buffer for view in self.results], list(private))
 
 
 def _without_the_host(step: Step, program: Program) -> list[Step]:

@@ -42,6 +42,10 @@ class Tiling:
     unrolls: bool = True
     private: frozenset[Variable] = frozenset()
 
+    @property
+    def count(self) -> Index:
+        return (self.lanes + self.size - 1) // self.size
+
     def resized(self, node: Variable, shape: Shape, size: Index) -> Shape:
         return tuple(size if self.axes.get(node) == axis else old for axis, old in enumerate(shape))
 

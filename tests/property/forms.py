@@ -17,6 +17,7 @@ def _as_if_large():
         yield _constants(f"fusion.{module}", CACHED=16)
     yield _constants("fusion.split", NARROW=2, SHORTEST_ROW=2, LONGEST_RUN=4, CACHED_ROW=32)
     yield _constants("fusion.blocking", STREAMED_ROWS=2, SQUARE=2, STRIP=2)
+    yield _constants("fusion.tailor.sinking", SHORTEST_ROW=2)
     yield _constants("cpu_gen.squares", SIDE=2)
     yield _constants("fusion.tailor.rows", MOST_COMPARISONS=16, SHORT_ROW=2, FEWEST_TOTALS=2)
     yield _constants("fusion.stand_ins", SMALL_PRODUCT=8, MOST_SELECTED_ELEMENTS=4, SHORTEST_HALF_SIDE=2)

@@ -13,13 +13,14 @@ from lazyt.fusion.tailor.factorise import inlined
 from lazyt.fusion.tailor.motion import with_work_moved_out
 from lazyt.fusion.tailor.parallel_time import REMARK, in_parallel_blocks
 from lazyt.fusion.tailor.rows import running_along_rows, sorted_inline
-from lazyt.fusion.tailor.sinking import with_sequences_made_inside
+from lazyt.fusion.tailor.sinking import with_sequences_made_inside, with_sums_taken_inside
 from lazyt.rewrite.loops import read_in_full
 from lazyt.scan_module.checkpoints import Checkpointed
 
 
 def tailor(outputs: Sequence[Variable], shapes: Shapes, target: Target) -> list[Variable]:
     """`shapes` only surveys: it checks nothing."""
+    outputs = with_sums_taken_inside(outputs, shapes)
     whole = read_in_full(outputs)
     new: dict[Variable, Variable] = {}
     results: dict[Variable, list[Variable]] = {}

@@ -1,15 +1,21 @@
-"""A large sequence that is cheaply made from arrays in memory is made in the step, and so never stored."""
+"""Cheap work on all of a loop's rows moves into its step, which saves passes over memory.
+
+That is work which makes a sequence, and sums over what a history feeds.
+"""
 
 from collections.abc import Sequence
 
 from lazyt.core import loop
 from lazyt.core import primitives as prim
-from lazyt.core.expr import Op, Variable, walk
+from lazyt.core.dtypes import FLOATS
+from lazyt.core.expr import Op, Variable, replace, walk
 from lazyt.core.graph import toposort
+from lazyt.core.origins import AscribedTo
 from lazyt.core.scalar_ops import OPS
-from lazyt.fusion.hints import CACHED
+from lazyt.fusion.hints import CACHED, LONGEST_RUN
 from lazyt.fusion.shapes import Shapes
 
+SHORTEST_ROW = 16  # elements: a vector
 MOST_COST = 8  # additions
 MOST_SOURCES = 2
 _IN_MEMORY = frozenset({Op.INPUT, Op.SHARED, Op.RESULT, Op.MATMUL})
@@ -19,7 +25,8 @@ def with_sequences_made_inside(node: Variable, shapes: Shapes) -> Variable:
     """The loop `node`, or another with the same results."""
     body, outer = node.attr, loop.outer_values(node)
     unfusable = {x for reader in walk(body.computed) if reader.op is not Op.ELEMENTWISE for x in reader.operands}
-    sunk = [x for x in body.items if x not in unfusable and _is_cheaply_made(outer[x], shapes)]
+    candidates = (x for x in body.items if x not in unfusable and not _is_in_memory(outer[x]))
+    sunk = [x for x in candidates if _cheap_sources(outer[x], shapes)]
     if not sunk:
         return node
     builder = loop.LoopBuilder(node.operands[0])
@@ -28,6 +35,63 @@ def with_sequences_made_inside(node: Variable, shapes: Shapes) -> Variable:
         del builder.sequences[opened[x]]
         opened[x] = prim.with_pattern(_row(outer[x], [], builder, {}), x.broadcastable)
     return builder.close(body.next_carries, body.outputs, body.stop, body.truncate, node.name, node.origin, opened)
+
+
+def with_sums_taken_inside(outputs: Sequence[Variable], shapes: Shapes) -> Sequence[Variable]:
+    order = walk(outputs)
+    sums = [x for x in order if x.op is Op.REDUCE and x.attr.combine == "sum" and x.attr.axes[0] == 0]
+    for total in sums if any(node.op is Op.LOOP for node in order) else ():
+        if (node := _loop_to_take(total, shapes)) is not None:
+            own = [x for x in sums if _loop_to_take(x, shapes) is node]
+            with AscribedTo(total.origin):
+                changes = _with_sums(node, own, [x for x in order if x.op is Op.RESULT and x.operands[0] is node])
+            return with_sums_taken_inside(replace(outputs, changes), shapes)
+    return outputs
+
+
+def _loop_to_take(total: Variable, shapes: Shapes) -> Variable | None:
+    """Whose histories give the terms of this sum over steps, with nothing else that waits for the loop."""
+    (terms,), hints = total.operands, shapes.hints
+    if terms.dtype not in FLOATS or terms.ndim < 2:
+        return None
+    shapes.infer([total])
+    if not hints.knows(shapes.count(terms)):
+        return None
+    sources, steps = _cheap_sources(terms, shapes), shapes[terms][0]
+    node = next((x.operands[0] for x in sources if loop.stacked_value(x) is not None), None)
+    if node is None or node.attr.stop is not None or hints.at_most(shapes.count(terms) - SHORTEST_ROW * steps, -1):
+        return None
+    if total.attr.accumulator == terms.dtype and not hints.surely_at_most(steps, 2 * LONGEST_RUN):
+        return None  # which would be less accurate than a sum in blocks
+
+    def is_own(x: Variable) -> bool:
+        return loop.stacked_value(x) is not None and x.operands[0] is node
+
+    def is_made(x: Variable) -> bool:
+        return x.op is Op.ELEMENTWISE and bool(_varying(x))
+
+    rest = [x for x in toposort([terms], lambda x: x.operands * is_made(x)) if not is_made(x) and not is_own(x)]
+    return None if any(x is node for x in walk(rest)) else node
+
+
+def _with_sums(node: Variable, sums: Sequence[Variable], results: Sequence[Variable]) -> dict[Variable, Variable]:
+    """What replaces `sums`, and the `results` of the loop `node`."""
+    body, builder = node.attr, loop.LoopBuilder(node.operands[0])
+    opened = builder.adopt(body, node.operands)
+    rows = {(x,): row for x in results if (row := loop.stacked_value(x)) is not None}
+    next_carries = list(body.next_carries)
+    for total in sums:
+        term = prim.cast(_row(total.operands[0], [], builder, rows), total.attr.accumulator)
+        start = prim.filled_like(builder.at_first_step(replace([term], opened)[0]), 0)
+        next_carries.append(builder.carry(prim.with_pattern(start, term.broadcastable)) + term)
+    steps, finals, histories = loop.results(
+        builder.close(next_carries, body.outputs, None, body.truncate, node.name, node.origin, opened)
+    )
+    old = [steps, *finals[: len(body.carries)], *histories]
+    changes = {x: old[x.attr] for x in results}
+    for total, final in zip(sums, finals[len(body.carries) :]):
+        changes[total] = prim.reduce(prim.pad_left(final, total.ndim), total.attr, total.dtype)
+    return changes
 
 
 def _varying(node: Variable) -> list[Variable]:
@@ -40,23 +104,25 @@ def _is_in_memory(node: Variable) -> bool:
     return node.op in _IN_MEMORY
 
 
-def _is_cheaply_made(sequence: Variable, shapes: Shapes) -> bool:
+def _cheap_sources(sequence: Variable, shapes: Shapes) -> list[Variable]:
+    """The few arrays in memory whose rows cheaply make those of a large `sequence`, or else none."""
     hints = shapes.hints
-    if _is_in_memory(sequence) or sequence.broadcastable[0] or hints.at_most(shapes.count(sequence), CACHED):
-        return False
+    if sequence.broadcastable[0] or hints.at_most(shapes.count(sequence), CACHED):
+        return []
 
     def is_made(node: Variable) -> bool:
         return not _is_in_memory(node) and (node.op is Op.ELEMENTWISE or (node.op is Op.SLICE and node.attr == (0,)))
 
     parts = toposort([sequence], lambda node: _varying(node) if is_made(node) else ())
     sources, operations = [x for x in parts if not is_made(x)], [x for x in parts if x.op is Op.ELEMENTWISE]
-    return (
+    is_cheap = (
         len(sources) <= MOST_SOURCES
         and len(parts) <= 2 * MOST_COST
         and all(map(_is_in_memory, sources))
         and sum(OPS[x.attr].cost for x in operations) <= MOST_COST
         and all(hints.surely_equal(shapes[x][0], shapes[y][0]) for x in operations for y in _varying(x))
     )
+    return sources if is_cheap else []
 
 
 def _row(
