@@ -13,8 +13,10 @@ from lazyt.fusion.shapes import Shapes
 
 def stored_by_tile(order: Sequence[Variable], kept: Collection[Variable], shapes: Shapes) -> set[Variable]:
     """Of the nodes in `order`, apart from those that are `kept` for the block's caller."""
+    if not shapes.inference.tilings:
+        return set()
     readers: dict[Variable, list[Variable]] = defaultdict(list)
-    for node in order if shapes.inference.tilings else ():
+    for node in order:
         for operand in dict.fromkeys(node.operands):
             readers[operand].append(node)
 
@@ -30,7 +32,10 @@ def stored_by_tile(order: Sequence[Variable], kept: Collection[Variable], shapes
                     return False
         return not pending
 
-    return {x for x in readers if (row := loop.stacked_value(x)) is not None and is_read_in_its_tiles(x, row)}
+    rows = {x: row for x in order if (row := loop.stacked_value(x)) is not None}
+    # Several nodes may stand for one history.
+    refused = {(x.operands[0], x.attr) for x, row in rows.items() if not is_read_in_its_tiles(x, row)}
+    return {x for x in rows if (x.operands[0], x.attr) not in refused}
 
 
 def _has_tiles_like(reader: Variable, sequence: Variable, history: Variable, row: Variable, shapes: Shapes) -> bool:

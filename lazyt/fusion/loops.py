@@ -42,11 +42,10 @@ class LoopPlan:
         self.tile, self.step = Symbol("tile", (ZERO, ZERO)), sizes.counter.index
         shapes = zip(self.body.computed, sizes.results[1:])
         self.results = [View.whole(Buffer(x.dtype, product(shape)), shape) for x, shape in shapes]
-        for result in block.roots.order:
-            if result.op is Op.RESULT and result.operands[0] is node and result.attr:
-                if result in block.by_tile and self.tiling:
-                    self.results[result.attr - 1] = self._by_tile(result, self.tiling)
-                block.views[result] = self.results[result.attr - 1]
+        own = [x for x in block.roots.order if x.op is Op.RESULT and x.operands[0] is node and x.attr]
+        for history in block.by_tile.intersection(own):
+            self.results[history.attr - 1] = self._by_tile(history)
+        block.views |= {x: self.results[x.attr - 1] for x in own}
         constants = [x for x in self.body.constants if x not in self.inside.on_host]
         self.views = {x: self._in_tile(x, block.strided(self.outer[x])) for x in constants}
         self.views |= {x: self._in_tile(x, block.strided(self.outer[x]).row(self.step)) for x in self.body.items}
@@ -66,9 +65,10 @@ class LoopPlan:
         steps = [*self.entering, whole, *self.leaving]
         return [*self.before, *([self._resident(steps, self.tiling)] if self.tiling else steps)]
 
-    def _by_tile(self, history: Variable, tiling: Tiling) -> View:
+    def _by_tile(self, history: Variable) -> View:
+        assert self.tiling is not None
         shape = (self.block.shapes[history][0], *self.inside[self.body.computed[history.attr - 1]])
-        buffer = Buffer(history.dtype, tiling.count * product(shape))
+        buffer = Buffer(history.dtype, self.tiling.count * product(shape))
         self.block.tile_strides[buffer] = product(shape)
         return View.whole(buffer, shape)
 

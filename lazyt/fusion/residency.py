@@ -19,6 +19,8 @@ CPU_TILE = 2048  # elements of state, which with its temporaries then stays in t
 LEAST_CPU_TILE = 16  # elements: a vector
 ROWS_FOR_WEIGHTS = 32  # of a product, to be worth reading weights that no cache holds
 CACHED_WEIGHTS = 2**18
+LIGHT = 2  # additions for each element that a step stores
+PAGE = 4096  # bytes
 WORK_FOR_THREADS = 400_000  # additions in the whole loop
 
 Sized = Sequence[tuple[Variable, Shapes]]
@@ -121,6 +123,11 @@ def _on_cpu(
     hints, cut = sizes.inside.hints, [pair for pair in working if pair[0] in axes]
     work = total(_elements(x, shapes) * (OPS[x.attr].cost if x.op is Op.ELEMENTWISE else 1) for x, shapes in cut)
     if not cut or hints.at_most(work * call("min", sizes.length, WORK_FOR_THREADS), WORK_FOR_THREADS):
+        return None
+    # Threads that do little but write parts of one page take longer to pass it between them than to fill it.
+    rows = [(sizes.inside.count(x), ITEMSIZE[x.dtype]) for x in sizes.rows]
+    is_light = hints.at_most(work - LIGHT * total(count for count, _ in rows), 0)
+    if is_light and all(hints.at_most(count * itemsize, PAGE * target.workers) for count, itemsize in rows):
         return None
     each = max(hints.rounded(product(n for k, n in enumerate(shapes[x]) if k != axes[x]), 2**30) for x, shapes in cut)
     least, most = max(1, LEAST_CPU_TILE // each), max(1, CPU_TILE // each)

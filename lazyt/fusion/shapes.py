@@ -293,6 +293,7 @@ class LoopShapes:
         guess = call("min", self.length, LARGE)
         self.steps_taken = outside.define("steps", after_loop, guess, guess)
         self.steps = self.length if body.stop is None else self.steps_taken.index
+        self.rows = body.outputs
         self.irregular: list[Symbol] = []
         self.results: list[Shape] = [(), *map(self._in_all_lanes, body.carries)]
         recurrent = dict(zip(body.next_carries, body.carries))

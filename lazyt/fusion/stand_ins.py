@@ -14,7 +14,7 @@ from lazyt.fusion.split import in_two_stages
 from lazyt.rewrite.transposes import is_transpose
 
 SMALL_PRODUCT = 512  # multiplications, too few for a tiled routine
-LEAST_PACKED = 2**17  # elements of weights, beyond which reading them in order matters
+LEAST_PACKED = 2**14  # elements of weights, beyond which reading them in order matters
 SHORTEST_HALF_SIDE = 128
 MOST_SELECTED_PIECES = 4
 MOST_SELECTED_ELEMENTS = 64

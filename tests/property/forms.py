@@ -37,7 +37,7 @@ def _patches(form):
     if form == "replayed":
         yield mock.patch.dict(TARGETS, {key: dataclasses.replace(x, replayed_steps=2) for key, x in TARGETS.items()})
     if form == "resident":
-        yield _constants("fusion.residency", WORK_FOR_THREADS=1, LEAST_CPU_TILE=1, CPU_TILE=40, GPU_TILE=32)
+        yield _constants("fusion.residency", WORK_FOR_THREADS=1, LEAST_CPU_TILE=1, CPU_TILE=40, GPU_TILE=32, LIGHT=0)
         yield _constants("triton_gen.run", FIRST_WINDOW_BYTES=1)
     if form == "in chunks":
         yield _constants(

@@ -36,12 +36,13 @@ class Step:
 
 
 class Recurrence:
-    def __init__(self, rng, is_affine):
+    def __init__(self, rng, is_affine, **fixed):
         self.lanes, self.width = rng.choice([1, 2, 5, 11]), rng.choice([1, 3, 6, 19])
         self.length, self.depth = rng.choice([1, 4, 7, 13]), rng.choice([2, 3] if is_affine else [2, 3, 6])
         self.terms = rng.sample(range(len(AFFINE) + (not is_affine) * len(OTHERS)), rng.randint(1, 4))
         self.last_step = None if is_affine or rng.random() < 0.6 else rng.randrange(self.length + 2)
         self.reads_history, self.with_gradient = rng.random() < 0.6, rng.random() < 0.6
+        vars(self).update(fixed)
         data, shape = np.random.default_rng(rng.randrange(2**32)), (self.lanes, self.width)
         shapes = [(self.length, *shape), (self.depth, *shape), (self.width,), (self.width,) * 2, (3, self.width)]
         self.inputs = [data.normal(size=shape) / 2 for shape in shapes]
