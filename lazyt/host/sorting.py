@@ -22,8 +22,8 @@ def sort(out: np.ndarray, x: np.ndarray) -> None:
 
 def argsort(out: np.ndarray, x: np.ndarray) -> None:
     """Stable."""
-    if x.itemsize > 2 and (values := _narrow_range(x, 2**16)):
-        x = _offsets(x, values)  # for which NumPy has a radix sort
+    if x.itemsize > 1 and (values := _narrow_range(x, 2 ** (4 * x.itemsize))):
+        x = _offsets(x, values)  # a radix sort takes a pass for each byte
     if _suits_radix_sort(x) or (x.itemsize == 8 and x.ndim > 1 and x.size >= LEAST_FOR_THREADS):
         torch.argsort(torch.from_numpy(_signed(x)), stable=True, out=torch.from_numpy(out))
     elif x.size >= LEAST_FOR_MORE_CALLS and x.itemsize == 4 and x.shape[-1] <= 2**32:
