@@ -1,6 +1,7 @@
 """What is fused, as `explain` reports it, and plans that stay right when sizes change."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -322,3 +323,20 @@ def test_a_cheap_sequence_is_made_in_the_step(device):
     f = lazyt.function([x, w], lazyt.foldl(step, rows(x, w), w)[0])
     assert_allclose(f(data, data[0]), functools.reduce(lambda h, row: step(row, h), rows(data, data[0]), data[0]))
     assert f.explain(data, data[0], target="sm_90").launches == 1
+
+
+def test_a_sum_over_a_history_is_taken_in_the_step(device):
+    xs, targets, data = T.fmatrix("xs"), T.fmatrix("targets"), normal(40, 1700)
+    history, _ = lazyt.scan(lambda x, h: T.tanh(x + h), xs, T.zeros_like(xs[0]))
+    f = lazyt.function([xs, targets], [((history - targets) ** 2).mean(), history.sum(0)])
+    want = np.array(list(itertools.accumulate(data, lambda h, x: np.tanh(x + h), initial=np.zeros(1700)))[1:])
+    assert_all_close(f(data, data), [((want - data) ** 2).mean(), want.sum(0)], 1e-5, 1e-5)
+    assert f.explain(data, data, target="sm_90").bytes_moved < 2.5 * data.nbytes
+
+
+@on_cpu
+def test_a_sum_on_the_side_not_taken_stays_out_of_the_step():
+    xs, k, data = T.dmatrix("xs"), T.lscalar("k"), normal(40, 1700, dtype="float64")
+    history, _ = lazyt.scan(lambda x, h: 0.5 * h + x, xs, T.zeros_like(xs[0]))
+    f = lazyt.function([xs, k], [history, lazyt.ifelse(k < 40, (history * xs[k, 0]).sum(), np.float64(0))])
+    assert f(data, 99)[1] == 0

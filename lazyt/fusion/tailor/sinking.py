@@ -5,10 +5,10 @@ That is work which makes a sequence, and sums over what a history feeds.
 
 from collections.abc import Sequence
 
-from lazyt.core import loop
+from lazyt.core import branches, loop
 from lazyt.core import primitives as prim
 from lazyt.core.dtypes import FLOATS
-from lazyt.core.expr import Op, Variable, replace, walk
+from lazyt.core.expr import Op, Variable, is_operation, replace, walk
 from lazyt.core.graph import toposort
 from lazyt.core.origins import AscribedTo
 from lazyt.core.scalar_ops import OPS
@@ -39,8 +39,11 @@ def with_sequences_made_inside(node: Variable, shapes: Shapes) -> Variable:
 
 def with_sums_taken_inside(outputs: Sequence[Variable], shapes: Shapes) -> Sequence[Variable]:
     order = walk(outputs)
-    sums = [x for x in order if x.op is Op.REDUCE and x.attr.combine == "sum" and x.attr.axes[0] == 0]
-    for total in sums if any(node.op is Op.LOOP for node in order) else ():
+    if not any(node.op is Op.LOOP for node in order):
+        return outputs
+    lazy = branches.guards(outputs, order, lambda node: node.operands)
+    sums = [x for x in order if is_operation(x, "sum") and x.attr.axes[0] == 0 and x not in lazy]
+    for total in sums:
         if (node := _loop_to_take(total, shapes)) is not None:
             own = [x for x in sums if _loop_to_take(x, shapes) is node]
             with AscribedTo(total.origin):
