@@ -87,3 +87,10 @@ def test_a_large_product_adds_up_in_float32_and_rounds_once(device, dtype):
     args = x.astype(a.dtype), y.astype(a.dtype)
     assert np.array_equal(f(*args), (x @ y.T).astype(a.dtype))
     assert f.explain(*args, target="sm_90").launches == 1
+
+
+def test_a_product_with_other_readers_is_computed_once(cpu, dtype):
+    a, data = T.matrix(dtype=dtype), np.ones((256, 256), T.matrix(dtype=dtype).dtype)
+    product = a @ a
+    plan = lazyt.function([a], [product, (product * product).sum()]).explain(data, target="sm_90")
+    assert str(plan).count("matmul") == 1

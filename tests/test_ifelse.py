@@ -198,3 +198,19 @@ def test_types_and_errors():
         ifelse(c, x, c)
     with pytest.raises(ValueError, match="equally many"):
         ifelse(c, [x, x], [x])
+
+
+@pytest.mark.parametrize("loops", [False, True])
+def test_a_side_that_could_be_cut_into_tiles_still_checks_its_sizes(device, loops):
+    x, z, condition = T.fmatrix("x"), T.fvector("z"), T.bscalar("condition")
+    side = lazyt.scan(lambda row, h: T.tanh(h + row), x, z)[0] if loops else T.tanh(x * z).sum(0) + x
+    f, data = lazyt.function([x, z, condition], ifelse(condition, side, x)), np.ones((300, 1024), "f")
+    assert f(data, np.ones(1100, "f"), 0).shape == data.shape
+    with pytest.raises(ValueError, match="1100"):
+        f(data, np.ones(1100, "f"), 1)
+
+
+def test_a_side_is_planned_as_running_once(cpu):
+    x, condition = T.fmatrix("x"), T.bscalar("condition")
+    f = lazyt.function([x, condition], ifelse(condition, T.tanh(x).sum(0) + x, x))
+    assert f.explain(np.ones((3, 10), "f"), 1).launches < 10

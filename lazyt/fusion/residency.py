@@ -1,7 +1,7 @@
 """Chooses the loops that are resident: run whole by one thread or GPU program for each tile of their lanes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lazyt.core import loop
 from lazyt.core.dtypes import ITEMSIZE
@@ -56,12 +56,7 @@ def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> tuple[Tiling 
     if not all(hints.knows(size) for node, shapes in nodes for size in shapes[node]):
         return None, "the step has sizes that depend on values, and only the host can find memory"
     working = [(node, shapes) for node, shapes in nodes if node.op in _WORKING and node.ndim]
-    ways = []
-    for axes in lane_axes(body, inside) if body.stop is None else ():
-        repeated = total(_elements(node, shapes) for node, shapes in working if node not in axes)
-        if hints.at_most(8 * repeated - total(_elements(*pair) for pair in working), 0):
-            node = next(x for x in body.computed if x in axes)
-            ways.append((axes[node], axes, inside[node][axes[node]]))
+    ways = list(_ways_to_cut(body, nodes, working, inside)) if body.stop is None else []
     # Outer axes first, as their tiles are contiguous.
     tilings = (
         (_on_gpu if target.resident_work else _on_cpu)(axes, count, working, sizes, target)
@@ -82,6 +77,21 @@ def _tiling(body: loop.Body, sizes: LoopShapes, target: Target) -> tuple[Tiling 
     words = total(product(tiling.resized(x, inside[x], ONE)) * ITEMSIZE[x.dtype] for x in arrays) // 4
     reason = "each independent slice of the state fits one program" if tiling.axes else "the state fits one program"
     return dataclasses.replace(tiling, unrolls=hints.at_most(words, MOST_UNROLLED_WORDS)), reason
+
+
+def _ways_to_cut(
+    body: loop.Body, nodes: Sized, working: Sized, inside: Shapes
+) -> Iterator[tuple[int, dict[Variable, int], Index]]:
+    """That leave little work for every tile to repeat: a result's axis, that of each node, and the lanes."""
+    hints = inside.hints
+    for axes in lane_axes(body, inside):
+        repeated = total(_elements(node, shapes) for node, shapes in working if node not in axes)
+        if hints.at_most(8 * repeated - total(_elements(*pair) for pair in working), 0):
+            node = next(x for x in body.computed if x in axes)
+            lanes = inside[node][axes[node]]
+            # In a tile all these sizes look equal, so no check would find that they are not.
+            if all(hints.surely_equal(shapes[x][axes[x]], lanes) for x, shapes in nodes if x in axes):
+                yield axes[node], axes, lanes
 
 
 _WORKING = frozenset({Op.ELEMENTWISE, Op.REDUCE, Op.RUNNING, Op.MATMUL, Op.CONCAT, Op.PLACE, Op.SCATTER, Op.GATHER})

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from lazyt.core import primitives as prim
-from lazyt.core.expr import Op, Variable
+from lazyt.core.expr import Op, Variable, walk
 from lazyt.core.graph import answer_with, toposort
 from lazyt.core.scalar_ops import OPS
 from lazyt.fusion import kernel
@@ -93,7 +93,8 @@ class Roots:
         self.opaque: list[Variable] = []
         self.assembled: dict[Variable, list[Piece]] = {}
         self.writers: dict[Variable, Root] = {}
-        self.order = toposort([*outputs, *written], self._edges)
+        self._ends = [*outputs, *written]
+        self.order = toposort(self._ends, self._edges)
         self.stored: set[Variable] = set()
         self.outputs = [self._own_storage(node) for node in outputs]
         self.stored.update(map(self.storage_of, shapes.reads))
@@ -102,8 +103,12 @@ class Roots:
         self._cones: dict[Variable, Cone] = {}
         self._choose(set(written))
 
+    @cached_property
+    def _readers(self) -> Counter[Variable]:
+        return Counter([*self._ends, *(x for node in walk(self._ends) for x in prim.data_operands(node))])
+
     def _edges(self, node: Variable) -> Sequence[Variable]:
-        if (other := stand_in(node, self.shapes, self.target)) is None:
+        if (other := stand_in(node, self.shapes, self.target, lambda x: self._readers[x])) is None:
             return node.operands
         self.shapes.infer([other])
         self.stand_ins[node] = other

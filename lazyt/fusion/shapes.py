@@ -153,7 +153,7 @@ class Shapes:
             return x if self.hints.surely_equal(x, y) else y + (x - y) * (yield node.operands[2])
         if _is_arithmetic(node):
             return (yield from self._arithmetic(node))
-        self.reads[node] = self.define("read", self.phase[node] + 1, ZERO, LARGE)
+        self.reads[node] = self.define("read", self.phase[node] + 1, ZERO, ONE if node.dtype == "bool" else LARGE)
         return self.reads[node].index
 
     def _is_positive(self, index: Index) -> Index:

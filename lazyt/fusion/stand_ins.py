@@ -1,6 +1,7 @@
 """Nodes that, at this call's sizes, are better computed as other nodes."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from lazyt.core import primitives as prim
@@ -20,14 +21,14 @@ MOST_SELECTED_PIECES = 4
 MOST_SELECTED_ELEMENTS = 64
 
 
-def stand_in(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
+def stand_in(node: Variable, shapes: Shapes, target: Target, readers: Callable[[Variable], int]) -> Variable | None:
     match node.op:
         case Op.MATMUL:
             return _as_reduction(node, shapes, target)
         case Op.REDUCE if not node.attr.chunk and target.least_parallel > 1:
             return in_two_stages(node, shapes, target)
         case Op.ELEMENTWISE if node.attr == "cast" and node.dtype in target.half_products and not shapes.parent:
-            return _half_product(node, shapes)
+            return _half_product(node, shapes, readers)
         case Op.IFELSE:
             return _selected(node, shapes)
         case Op.SCATTER if node.attr.combine in ("set", "add") and _is_at_one_fixed_place(node, shapes):
@@ -108,10 +109,10 @@ def _as_reduction(node: Variable, shapes: Shapes, target: Target) -> Variable | 
     return prim.dimshuffle(sums, prim.other_axes(sums, [summed]))
 
 
-def _half_product(rounded: Variable, shapes: Shapes) -> Variable | None:
+def _half_product(rounded: Variable, shapes: Shapes, readers: Callable[[Variable], int]) -> Variable | None:
     """A large product that is both read and stored in half precision goes to the library's routine for that."""
     (node,) = rounded.operands
-    if node.op is not Op.MATMUL or node.ndim != 2 or node.dtype != "float32":
+    if node.op is not Op.MATMUL or node.ndim != 2 or node.dtype != "float32" or readers(node) > 1:
         return None
     a, b = (_before_widening(x, rounded.dtype) for x in node.operands)
     if a is None or b is None:
