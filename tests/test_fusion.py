@@ -340,3 +340,19 @@ def test_a_sum_on_the_side_not_taken_stays_out_of_the_step():
     history, _ = lazyt.scan(lambda x, h: 0.5 * h + x, xs, T.zeros_like(xs[0]))
     f = lazyt.function([xs, k], [history, lazyt.ifelse(k < 40, (history * xs[k, 0]).sum(), np.float64(0))])
     assert f(data, 99)[1] == 0
+
+
+@pytest.mark.parametrize("shape", [(5, 2, 4), (37, 3, 4), (4, 1, 4), (2, 2, 4)])
+def test_a_sum_has_one_value_wherever_it_is_read(device, shape):
+    def cost(xp, x):
+        totals = x.sum((0, 1))
+        gaps = abs(totals[:, None] - totals)  # with kinks on the diagonal, where only equal bits cancel
+        largest = gaps.max(1) if xp is T else gaps.amax(1)
+        parts = [gaps.flatten(), gaps.sum(0) + largest] * 2  # too much work for all four columns to be unrolled
+        return sum(xp.sin(y / 4 + xp.arange(y.shape[0]) + k).sum() for k, y in enumerate(parts))
+
+    x = T.dtensor3("x")
+    f = lazyt.function([x], T.grad(cost(T, x), x))
+    for seed in range(5):
+        data = torch.tensor(np.random.default_rng(seed).normal(size=shape), requires_grad=True)
+        assert_allclose(f(data.detach().numpy()), torch.autograd.grad(cost(torch, data), data)[0], atol=1e-12)

@@ -294,23 +294,20 @@ class KernelFunction:
         for value in loop.kept:
             f.store(f.widened(self.known[value], self.rows[value][1]), place_in_row(value))
         for reduction, (slot, lanes) in totals.items():
-            old = f.load(slot, reduction.dtype, lanes)
-            (term,), combine = reduction.operands, reduction.attr[0]
-            if (
-                combine == "add"
-                and term.op == "multiply"
-                and term.dtype in FLOATS
-                and all(x in self.known for x in term.operands)
-            ):
-                new = operation(f, "multiply_add", term.dtype, [*(self.known[x] for x in term.operands), old])
-            else:
-                new = operation(f, combine, reduction.dtype, [self.known[term], old])
+            new = self._taken_in(reduction, old := f.load(slot, reduction.dtype, lanes))
             is_found = self._found(reduction)
             with f.when(any_lane(f, is_found)) if is_found else nullcontext():
                 f.store(f.select(self.tail, new, old) if is_vector and self.tail else new, slot)
                 if is_found and loop in self.exits:
                     f.branch(constant(True, "bool"), self.exits[loop])
         self.known = self.known.parents
+
+    def _taken_in(self, reduction: Value, total: Register) -> Register:
+        (term,), (combine, axis) = reduction.operands, reduction.attr
+        is_dot = combine == "add" and term.op == "multiply" and term.dtype in FLOATS and not axis.ordered
+        if is_dot and all(x in self.known for x in term.operands):
+            return operation(self.f, "multiply_add", term.dtype, [*(self.known[x] for x in term.operands), total])
+        return operation(self.f, combine, reduction.dtype, [self.known[term], total])
 
     def _found(self, reduction: Value) -> Register | None:
         """For a search, the lanes that change its result."""

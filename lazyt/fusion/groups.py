@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from lazyt.core.dtypes import FLOATS
 from lazyt.core.expr import Op, Variable
 from lazyt.fusion.expand import Element
-from lazyt.fusion.hints import CACHED, LONGEST_RUN, SMALL
+from lazyt.fusion.hints import CACHED, LONGEST_RUN, SMALL, TINY
 from lazyt.fusion.index import Axis, Index, product
 from lazyt.fusion.roots import MOST_FUSED_NODES, Root, Roots
-from lazyt.fusion.split import WIDEST_SUMS
+from lazyt.fusion.split import WIDEST_SUMS, is_first_stage
 
 # One parallel axis of a kernel: the axis of each member that runs along it.
 Lane = dict[Root, Axis]
@@ -57,6 +58,7 @@ class Grouping:
         if not roots.target.unrolls:
             return  # stages of one program pass their arrays on in registers anyway, and need fewer of them apart
         self._join_users_of_one_array(members, lambda root: root.shares)
+        self._join_users_of_one_array([root for root in members if is_first_stage(root.node)], lambda root: root.reads)
         self._join_producers(members)
         self._join_users_of_one_array(members, lambda root: root.reads)
         self._join_small_twins(members)
@@ -148,12 +150,21 @@ class Grouping:
         for producer, consumer, read in self._edges(members, members):
             if not (serial := _serial_axes(producer, grid)):
                 continue
+            if self._rounds_by_order(producer):
+                return False  # each loop that read it would add it up again, and might get other bits
             along = {own: index.atom for own, index in zip(producer.axes, read.indices)}
             if not all(isinstance(axis := along[own], Axis) and axis.extent == own.extent for own in serial):
                 return False
             if any(own.tiny is None for own in serial) and not read.axes >= set(consumer.loops):
                 return False
         return True
+
+    def _rounds_by_order(self, root: Root) -> bool:
+        """Tiny sums do not, since they are always taken from first to last."""
+        node, shapes = root.node, self.roots.shapes
+        if node.op is not Op.REDUCE or node.attr.combine in ("max", "min") or node.dtype not in FLOATS:
+            return False
+        return not self.hints.surely_at_most(product(shapes[node.operands[0]][k] for k in node.attr.axes), TINY)
 
     def _pays(self, members: Sequence[Root], grid: Sequence[Lane], *tasks: Task) -> bool:
         """Whether enough parallelism and locality is left."""

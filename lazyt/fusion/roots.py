@@ -18,6 +18,7 @@ from lazyt.fusion.hints import CACHED, TINY
 from lazyt.fusion.index import ZERO, Axis, Index, product, total
 from lazyt.fusion.schedule import Target
 from lazyt.fusion.shapes import Shape, Shapes
+from lazyt.fusion.split import is_first_stage
 from lazyt.fusion.stand_ins import MOST_SELECTED_PIECES, Piece, is_written_in_place, pieces_of, stand_in
 from lazyt.rewrite.transposes import is_transpose
 
@@ -254,7 +255,7 @@ class Roots:
 
     def _is_best_in_runs(self, node: Variable) -> bool:
         """The first stage of a column reduction is, and so is that of a long row if an array like it gets stored."""
-        if not _is_first_stage(node) or node.attr.combine not in COMBINERS or node.dtype == "bool":
+        if not is_first_stage(node) or node.attr.combine not in COMBINERS or node.dtype == "bool":
             return False
         if not all(node.broadcastable[node.attr.axes[-1] + 1 :]):
             return True
@@ -266,7 +267,7 @@ class Roots:
     @cached_property
     def _softmax_shapes(self) -> set[Shape]:
         """Of the rows that are walked by stages which need each run's maximum at once."""
-        return {self.shapes[x.operands[0]] for x in self.order if _is_first_stage(x) and x.attr.combine == "sum_exp"}
+        return {self.shapes[x.operands[0]] for x in self.order if is_first_stage(x) and x.attr.combine == "sum_exp"}
 
     def _reduce_in_runs(self, node: Variable) -> None:
         """The terms get the root, so that it can join those that walk the same rows."""
@@ -367,10 +368,6 @@ class Roots:
 def takes_strides(node: Variable) -> bool:
     """Products and the libraries' routines read views where they lie. Other routines are promised whole arrays."""
     return node.op is Op.MATMUL or (node.op is Op.LIBRARY and not node.attr.python)
-
-
-def _is_first_stage(node: Variable) -> bool:
-    return node.op is Op.REDUCE and bool(node.attr.chunk)
 
 
 def _is_recomputed(root: Root, wanted: Element) -> bool:

@@ -18,6 +18,10 @@ _NOWHERE = 2**63 - 1
 _SHIFTING = frozenset({Op.ELEMENTWISE, Op.DIMSHUFFLE, Op.PATTERN, Op.BROADCAST})
 
 
+def is_first_stage(node: Variable) -> bool:
+    return node.op is Op.REDUCE and bool(node.attr.chunk)
+
+
 def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | None:
     """For parallelism, or to walk a wide array a few rows at a time."""
     (x,), (combine, axes, accumulator, _), hints = node.operands, node.attr, shapes.hints
@@ -37,8 +41,7 @@ def in_two_stages(node: Variable, shapes: Shapes, target: Target) -> Variable | 
         run = LONGEST_RUN
     else:
         return None
-    is_second_stage = x.op is Op.REDUCE and x.attr.chunk
-    if hints.at_most(extent(0), (16 if is_second_stage else 2) * run):
+    if hints.at_most(extent(0), (16 if is_first_stage(x) else 2) * run):
         return None
     split = next(k for k in range(len(axes)) if k + 1 == len(axes) or hints.at_most(extent(k + 1), run // 2))
     chunk = run // hints.rounded(extent(split + 1), run // 2)

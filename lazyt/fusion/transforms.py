@@ -8,7 +8,7 @@ from typing import Any
 
 from lazyt.core.dtypes import FLOATS
 from lazyt.core.graph import toposort
-from lazyt.fusion.hints import LONGEST_RUN, Hints
+from lazyt.fusion.hints import LONGEST_RUN, TINY, Hints
 from lazyt.fusion.index import ZERO, Atom, Axis, Call, Index, call
 from lazyt.fusion.kernel import (
     TRUE,
@@ -26,7 +26,7 @@ from lazyt.fusion.kernel import (
 )
 from lazyt.fusion.schedule import Copy
 
-MOST_UNROLLED_VALUES = 600
+MOST_UNROLLED_VALUES = 1400
 SUM_BLOCK = 2048
 
 
@@ -40,7 +40,7 @@ def tidy(kernel: Kernel, hints: Hints, collapse: bool = True, unroll: bool = Tru
             and sum(axis in v.axes for v in kernel.values) * (axis.tiny - 1) <= MOST_UNROLLED_VALUES
         ):
             kernel = _unroll(kernel, axis, axis.tiny)
-    return _block_long_sums(kernel, hints)
+    return _block_long_sums(_with_tiny_sums_in_order(kernel) if unroll else kernel, hints)
 
 
 def copy_kernel(destination: View, source: View, shape: Sequence[Index], hints: Hints) -> Kernel:
@@ -142,6 +142,24 @@ def _unroll(kernel: Kernel, axis: Axis, count: int) -> Kernel:
     return Kernel(_without(kernel.grid, axis), live, kernel.operations)
 
 
+def _with_tiny_sums_in_order(kernel: Kernel) -> Kernel:
+    """One may be computed in several places. Where it is left as a loop, it must round as it does unrolled."""
+    ordered: dict[Axis, tuple[Axis, Substitution]] = {}
+
+    def is_tiny_sum(value: Value) -> bool:
+        return value.attr[1].tiny is not None and value.attr[0] in ("add", "multiply") and value.dtype in FLOATS
+
+    def in_order(old: Value, operand: Value) -> Value | None:
+        if not is_tiny_sum(old):
+            return None
+        if (axis := old.attr[1]) not in ordered:
+            ordered[axis] = (new := Axis(axis.extent, ordered=True)), Substitution({axis: new.index})
+        new, substitution = ordered[axis]
+        return reduce(old.attr[0], new, substitution.value(operand))
+
+    return Substitution({}, on_reduce=in_order).kernel(kernel) if any(map(is_tiny_sum, kernel.reductions)) else kernel
+
+
 def _without(axes: Iterable[Axis], dropped: Axis) -> tuple[Axis, ...]:
     return tuple(axis for axis in axes if axis is not dropped)
 
@@ -171,7 +189,8 @@ def _adjacent_axes(kernel: Kernel) -> Iterable[tuple[Axis, Axis]]:
     nests = _nests(kernel)
     for outer, inner in dict.fromkeys(pair for nest in nests for pair in itertools.pairwise(nest)):
         together = all((outer, inner) in itertools.pairwise(nest) for nest in nests if outer in nest or inner in nest)
-        if together and not inner.extent.axes and outer.ordered == inner.ordered:
+        stays_tiny = outer.tiny is not None and inner.tiny is not None and outer.tiny * inner.tiny <= TINY
+        if together and not inner.extent.axes and outer.ordered == inner.ordered and not stays_tiny:
             yield outer, inner
 
 
