@@ -181,14 +181,14 @@ def test_the_next_poll_is_due_within_a_second(cpu, monkeypatch):
 
 @pytest.mark.skipif(min(threads.CORES, torch.get_num_threads()) < 2, reason="needs two threads")
 def test_ctrl_c_stops_other_threads_once_the_caller_has_done_its_share(cpu, monkeypatch):
-    def with_an_idle_caller(tiles, with_a_vigil=steps._with_a_vigil):
+    def with_an_idle_caller(tiles, with_a_vigil=steps.with_a_vigil):
         f = tiles.module.function(f"{tiles.name}.others", [x.dtype for x in tiles.parameters])
         *_, worker, _ = f.parameters
         with f.when(f.less(0, worker)):
             f.call(tiles.name, f.parameters)
         return with_a_vigil(f)
 
-    monkeypatch.setattr(steps, "_with_a_vigil", with_an_idle_caller)
+    monkeypatch.setattr(steps, "with_a_vigil", with_an_idle_caller)
     n, x = T.lscalar("n"), T.dvector("x")
     f = lazyt.function([n, x], lazyt.scan(lambda h: T.cos(T.sin(h)), outputs_info=x, n_steps=n)[0][-1])
     f(100, np.ones(4096))
