@@ -182,7 +182,7 @@ from lazyt.cpu_gen import jit
 
 def resident_after(numbers):
     for k in numbers:
-        jit.Code(jit.Object(jit.compiled(f"define i64 @run() {{ ret i64 {k} }}"), ()), "run", {})
+        jit.Code(jit.Object(jit.compiled(f"define i64 @run() {{ ret i64 {k} }}", False), ()), "run", {})
     return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
 
 before = resident_after(range(300))

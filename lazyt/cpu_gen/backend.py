@@ -52,7 +52,7 @@ class CpuBackend:
         if earlier:
             pinned = dict(pinned.items() & earlier[0].layout.pinned.items()) if len(earlier) == 1 else {}
         layout = render(program, TARGET, pinned)
-        return Executable(layout, layout.module.compiled())
+        return Executable(layout, layout.module.compiled(unrolls=True))
 
     def sources(self, program: Program) -> dict[Kernel, str]:
         return {kernel: function.f.text() for kernel, function in render(program, TARGET, {}).kernels.items()}

@@ -79,9 +79,10 @@ class Module:
     def text(self) -> str:
         return "\n".join([*self.declarations.values(), *(function.text() for function in self.functions.values())])
 
-    def compiled(self) -> jit.Object:
+    def compiled(self, unrolls: bool = False) -> jit.Object:
+        """Unrolling pays where sizes are constants. In a general routine it only doubles the time to compile."""
         imports = tuple(name for name in self.declarations if not name.startswith("llvm."))
-        return jit.Object(jit.compiled(self.text()), imports)
+        return jit.Object(jit.compiled(self.text(), unrolls), imports)
 
 
 class Function:

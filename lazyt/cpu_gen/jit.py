@@ -105,16 +105,17 @@ def routine(name: str, settings: object, make: Callable[[], Object]) -> Code:
 
 
 @functools.lru_cache(256)
-def compiled(source: str) -> bytes:
+def compiled(source: str, unrolls: bool) -> bytes:
     with _compiling:
-        return cache.fetch((host(), source), lambda: _object_code(source, _machine()))
+        return cache.fetch((host(), source, unrolls), lambda: _object_code(source, _machine(), unrolls))
 
 
-def _object_code(source: str, machine: Any) -> bytes:
+def _object_code(source: str, machine: Any, unrolls: bool) -> bytes:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    options.loop_unrolling = unrolls
     passes = llvm.create_pass_builder(machine, options)
     (manager := passes.getModulePassManager()).run(module, passes)
     # llvmlite's own `close` finds the empty method of another base class, and leaks every pass.
