@@ -22,7 +22,7 @@ def sort(out: np.ndarray, x: np.ndarray) -> None:
 
 def argsort(out: np.ndarray, x: np.ndarray) -> None:
     """Stable."""
-    if x.itemsize > 1 and (values := _narrow_range(x, 2 ** (4 * x.itemsize))):
+    if x.itemsize > (1 if _suits_radix_sort(x) else 2) and (values := _narrow_range(x, 2 ** (4 * x.itemsize))):
         x = _offsets(x, values)  # a radix sort takes a pass for each byte
     if _suits_radix_sort(x) or (x.itemsize == 8 and x.ndim > 1 and x.size >= LEAST_FOR_THREADS):
         torch.argsort(torch.from_numpy(_signed(x)), stable=True, out=torch.from_numpy(out))
