@@ -7,6 +7,7 @@ from lazyt.core.scalar_ops import OPS
 from lazyt.cpu_gen import jit
 from lazyt.cpu_gen.builder import Function, Register, constant, suffix, type_of
 from lazyt.fusion.index import Atom, Call, Index
+from lazyt.fusion.kernel import neutral
 
 # For floats, signed integers and unsigned integers.
 _INSTRUCTIONS = {
@@ -131,7 +132,7 @@ def along_lanes(f: Function, combine: str, start: Register, x: Register) -> Regi
             total = operation(f, combine, x.dtype, [total, f.shuffle(x, [k])])
             totals = f.emit(f"insertelement {totals}, {total}, i64 {k}", x.dtype, x.lanes)
         return totals
-    nothing = f.widened(constant(int(combine == "multiply"), x.dtype), x.lanes)
+    nothing = f.widened(constant(neutral(combine, x.dtype).attr, x.dtype), x.lanes)
     for gap in (1 << power for power in range(x.lanes.bit_length() - 1)):
         x = operation(
             f, combine, x.dtype, [x, f.shuffle(x, [k - gap if k >= gap else x.lanes for k in lanes], nothing)]

@@ -60,11 +60,7 @@ def copy_transposed(
     with f.loop(0, whole_columns, SIDE) as left, f.loop(0, whole_rows, SIDE) as top:
         for k, line in enumerate(_transposed(f, [read(top, f.add(left, k), SIDE) for k in range(SIDE)])):
             write(line, f.add(top, k), left)
-    first_column = f.select(f.equal(whole_rows, rows), whole_columns, 0)
-    with (
-        f.loop(first_column, columns) as column,
-        f.loop(f.select(f.less(column, whole_columns), whole_rows, 0), rows) as row,
-    ):
+    with f.loop(0, columns) as column, f.loop(f.select(f.less(column, whole_columns), whole_rows, 0), rows) as row:
         write(read(row, column, 1), row, column)
 
 

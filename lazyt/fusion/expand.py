@@ -193,19 +193,13 @@ class Expander:
             inner[k] = first + axis.index
         value = yield element(x, inner, guards)
         if combine == "sum_exp":
-            top = _reduced("maximum", loops, value)
+            top = kernel.reduce_over("maximum", loops, value)
             shift = where(kernel.compute("absolute", top) < math.inf, top, 0)
-            return _reduced("add", loops, kernel.compute("exp", value - shift).to(accumulator))
+            return kernel.reduce_over("add", loops, kernel.compute("exp", value - shift).to(accumulator))
         combine = COMBINERS[combine]
         if accumulator == "bool":
             combine, accumulator = "maximum" if combine in ("add", "maximum") else "minimum", "uint8"
-        return _reduced(combine, loops, value.to(accumulator)).to(node.dtype)
-
-
-def _reduced(combine: str, axes: Sequence[Axis], value: Value) -> Value:
-    for axis in reversed(axes):
-        value = kernel.reduce(combine, axis, value)
-    return value
+        return kernel.reduce_over(combine, loops, value.to(accumulator)).to(node.dtype)
 
 
 def _as_sum(position: Value) -> Index:

@@ -204,6 +204,12 @@ def reduce(combine: str, axis: Axis, value: Value) -> Value:
     return make("reduce", value.dtype, (value,), (combine, axis))
 
 
+def reduce_over(combine: str, axes: Sequence[Axis], value: Value) -> Value:
+    for axis in reversed(axes):
+        value = reduce(combine, axis, value)
+    return value
+
+
 def running(combine: str, axis: Axis, value: Value) -> Value:
     """`axis` must be the innermost of one store, and not tiny."""
     return make("running", value.dtype, (value,), (combine, axis))

@@ -23,6 +23,7 @@ from lazyt.fusion.kernel import (
     make,
     neutral,
     reduce,
+    reduce_over,
 )
 from lazyt.fusion.schedule import Copy
 
@@ -142,24 +143,6 @@ def _unroll(kernel: Kernel, axis: Axis, count: int) -> Kernel:
     return Kernel(_without(kernel.grid, axis), live, kernel.operations)
 
 
-def _with_tiny_sums_in_order(kernel: Kernel) -> Kernel:
-    """One may be computed in several places. Where it is left as a loop, it must round as it does unrolled."""
-    ordered: dict[Axis, tuple[Axis, Substitution]] = {}
-
-    def is_tiny_sum(value: Value) -> bool:
-        return value.attr[1].tiny is not None and value.attr[0] in ("add", "multiply") and value.dtype in FLOATS
-
-    def in_order(old: Value, operand: Value) -> Value | None:
-        if not is_tiny_sum(old):
-            return None
-        if (axis := old.attr[1]) not in ordered:
-            ordered[axis] = (new := Axis(axis.extent, ordered=True)), Substitution({axis: new.index})
-        new, substitution = ordered[axis]
-        return reduce(old.attr[0], new, substitution.value(operand))
-
-    return Substitution({}, on_reduce=in_order).kernel(kernel) if any(map(is_tiny_sum, kernel.reductions)) else kernel
-
-
 def _without(axes: Iterable[Axis], dropped: Axis) -> tuple[Axis, ...]:
     return tuple(axis for axis in axes if axis is not dropped)
 
@@ -209,9 +192,36 @@ def _collapse(kernel: Kernel, outer: Axis, inner: Axis, hints: Hints) -> Kernel:
     return _unroll(Substitution({inner: joined.index}, on_reduce=lambda *_: None).kernel(kernel), outer, 1)
 
 
+def _on_other_axes(
+    kernel: Kernel, is_chosen: Callable[[Value], bool], replacement: Callable[[Axis], tuple[list[Axis], Substitution]]
+) -> Kernel:
+    """The chosen reductions go over the loops that replace their axis, outermost first, and still share them."""
+    replacement = functools.cache(replacement)
+
+    def moved(old: Value, operand: Value) -> Value | None:
+        if not is_chosen(old):
+            return None
+        axes, substitution = replacement(old.attr[1])
+        return reduce_over(old.attr[0], axes, substitution.value(operand))
+
+    return Substitution({}, on_reduce=moved).kernel(kernel) if any(map(is_chosen, kernel.reductions)) else kernel
+
+
+def _with_tiny_sums_in_order(kernel: Kernel) -> Kernel:
+    """One may be computed in several places. Where it is left as a loop, it must round as it does unrolled."""
+
+    def is_tiny_sum(value: Value) -> bool:
+        return value.attr[1].tiny is not None and value.attr[0] in ("add", "multiply") and value.dtype in FLOATS
+
+    def in_order(axis: Axis) -> tuple[list[Axis], Substitution]:
+        ordered = Axis(axis.extent, ordered=True)
+        return [ordered], Substitution({axis: ordered.index})
+
+    return _on_other_axes(kernel, is_tiny_sum, in_order)
+
+
 def _block_long_sums(kernel: Kernel, hints: Hints) -> Kernel:
     """A long sum adds up blocks first, unless it already accumulates in a wider dtype."""
-    blocks: dict[Axis, tuple[Axis, Axis, Substitution]] = {}
 
     def is_long(value: Value) -> bool:
         is_widened = value.operands[0].op == "cast" and value.operands[0].operands[0].dtype == "float32"
@@ -220,12 +230,8 @@ def _block_long_sums(kernel: Kernel, hints: Hints) -> Kernel:
             is_float_sum and not value.attr[1].extent.axes and not hints.at_most(value.attr[1].bound, 2 * LONGEST_RUN)
         )
 
-    def blocked(old: Value, operand: Value) -> Value | None:
-        if not is_long(old):
-            return None
-        if (axis := old.attr[1]) not in blocks:
-            blocks[axis] = in_blocks(axis, SUM_BLOCK)
-        block, within, substitution = blocks[axis]
-        return reduce("add", block, reduce("add", within, substitution.value(operand)))
+    def blocked(axis: Axis) -> tuple[list[Axis], Substitution]:
+        block, within, substitution = in_blocks(axis, SUM_BLOCK)
+        return [block, within], substitution
 
-    return Substitution({}, on_reduce=blocked).kernel(kernel) if any(map(is_long, kernel.reductions)) else kernel
+    return _on_other_axes(kernel, is_long, blocked)

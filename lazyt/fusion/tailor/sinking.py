@@ -39,13 +39,14 @@ def with_sequences_made_inside(node: Variable, shapes: Shapes) -> Variable:
 
 def with_sums_taken_inside(outputs: Sequence[Variable], shapes: Shapes) -> Sequence[Variable]:
     order = walk(outputs)
-    if not any(node.op is Op.LOOP for node in order):
+    sums = [x for x in order if is_operation(x, "sum") and x.attr.axes[0] == 0 and x.ndim > 1]
+    if not sums or not any(node.op is Op.LOOP for node in order):
         return outputs
     lazy = branches.guards(outputs, order, lambda node: node.operands)
-    sums = [x for x in order if is_operation(x, "sum") and x.attr.axes[0] == 0 and x not in lazy]
-    for total in sums:
-        if (node := _loop_to_take(total, shapes)) is not None:
-            own = [x for x in sums if _loop_to_take(x, shapes) is node]
+    takers = {x: _loop_to_take(x, shapes) for x in sums if x not in lazy}
+    for total, node in takers.items():
+        if node is not None:
+            own = [x for x, taker in takers.items() if taker is node]
             with AscribedTo(total.origin):
                 changes = _with_sums(node, own, [x for x in order if x.op is Op.RESULT and x.operands[0] is node])
             return with_sums_taken_inside(replace(outputs, changes), shapes)
@@ -55,7 +56,7 @@ def with_sums_taken_inside(outputs: Sequence[Variable], shapes: Shapes) -> Seque
 def _loop_to_take(total: Variable, shapes: Shapes) -> Variable | None:
     """Whose histories give the terms of this sum over steps, with nothing else that waits for the loop."""
     (terms,), hints = total.operands, shapes.hints
-    if terms.dtype not in FLOATS or terms.ndim < 2:
+    if terms.dtype not in FLOATS:
         return None
     shapes.infer([total])
     if not hints.knows(shapes.count(terms)):
